@@ -29,6 +29,10 @@ const MaxConcurrency = 1000
 // askEvery is how often a consumer that may not receive asks again.
 const askEvery = time.Second
 
+// signalSpread is how long whoever stops a unit may take to signal all its processes.
+// A command can be the first to hear, and exit 0 before anything else has.
+const signalSpread = 100 * time.Millisecond
+
 // A Consumer says what to run for the messages of which queue.
 type Consumer struct {
 	QueueURL     string
@@ -163,9 +167,10 @@ func (r *run) dispatch(ctx context.Context, messages []*message) (started int, e
 		}
 		r.refusals = 0
 		r.commands.Go(func() {
-			defer r.slots.Release(1)
+			freeSlot := sync.OnceFunc(func() { r.slots.Release(1) })
+			defer freeSlot()
 			defer held.End()
-			r.work(ctx, held, m)
+			r.work(held, m, freeSlot)
 		})
 	}
 	var returns sync.WaitGroup
@@ -180,15 +185,15 @@ func (r *run) dispatch(ctx context.Context, messages []*message) (started int, e
 }
 
 // work runs the command for a message, and settles the message by the result.
-func (r *run) work(ctx context.Context, held *job.Job, m *message) {
-	status, err := held.Run(m.command(r.Program), job.Signals{Notice: r.NoticeSignal})
+func (r *run) work(held *job.Job, m *message, exited func()) {
+	status, err := held.Run(m.command(r.Program), job.Signals{Notice: r.NoticeSignal, WatchAfterExit: signalSpread, Exited: exited})
 	_, stopped := errors.AsType[*job.StoppedError](err)
 	switch {
 	case stopped:
 		m.giveBack(err.Error())
-	case ctx.Err() != nil && held.Interrupted():
+	case held.Interrupted():
 		// Many programs exit 0 on SIGTERM, with their work undone.
-		m.giveBack("its command was told to stop along with this consumer")
+		m.giveBack("its command was told to end")
 	case errors.Is(err, syscall.E2BIG):
 		m.retryLater("its attributes do not fit in variables, which hold 128 KiB each")
 	case err != nil:

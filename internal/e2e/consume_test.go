@@ -268,18 +268,31 @@ func TestConsumeNamesAFaultInItsSetUp(t *testing.T) {
 	}
 }
 
-// By default, systemd stops a unit with SIGTERM to all its processes.
+// By default, systemd stops a unit by signalling each of its processes, one after the other.
 func TestStoppingConsumesWholeUnitDeletesNoUnfinishedMessage(t *testing.T) {
-	r := newConsumeRig(t, fake.QueueOptions{})
-	r.queue.Send("work")
-	c := r.consume(`trap 'sleep 0.2; exit 0' TERM; echo $PPID >keeper; touch ready; sleep 30 & wait`)
-	r.WaitFile("ready")
-	keeper, _ := strconv.Atoi(strings.TrimSpace(r.ReadFile("keeper")))
-	c.Signal(syscall.SIGTERM)
-	if err := syscall.Kill(-keeper, syscall.SIGTERM); err != nil {
-		t.Fatal(err)
-	}
-	if c.Wait(); r.queue.Counts().Visible != 1 {
-		t.Errorf("the queue has %+v, want the message back", r.queue.Counts())
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
+		for _, order := range []string{
+			"consume keeper command", "consume command keeper", "keeper consume command",
+			"keeper command consume", "command consume keeper", "command keeper consume",
+		} {
+			t.Run(fmt.Sprint(sig, ": ", order), func(t *testing.T) {
+				r := newConsumeRig(t, fake.QueueOptions{})
+				r.queue.Send("work")
+				c := r.consume(`[ -e ready ] && exit 1; trap 'kill -9 $!; exit 0' TERM INT; echo $PPID >keeper; echo $$ >command; sleep 30 & touch ready; wait`)
+				r.WaitFile("ready")
+				pids := map[string]int{"consume": c.PID()}
+				for _, name := range []string{"keeper", "command"} {
+					pids[name], _ = strconv.Atoi(strings.TrimSpace(r.ReadFile(name)))
+				}
+				for name := range strings.FieldsSeq(order) {
+					_ = syscall.Kill(pids[name], sig)
+					time.Sleep(5 * time.Millisecond) // as in a unit with many processes
+				}
+				if c.Wait(); r.queue.Counts().Deleted != 0 {
+					t.Errorf("the queue has %+v, want the message kept", r.queue.Counts())
+				}
+				c.WaitOutput("its command was told to end")
+			})
+		}
 	}
 }

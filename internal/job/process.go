@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/lastcalld/lastcall/internal/job/keeper"
 )
@@ -19,7 +20,7 @@ type process struct {
 }
 
 // start starts cmd under a keeper. It takes cmd over.
-func start(cmd *exec.Cmd) (*process, error) {
+func start(cmd *exec.Cmd, watchAfterExit time.Duration) (*process, error) {
 	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
@@ -28,7 +29,7 @@ func start(cmd *exec.Cmd) (*process, error) {
 	defer theirs.Close()
 
 	cmd.ExtraFiles = append(append([]*os.File(nil), inherited()...), theirs)
-	cmd.Args = append([]string{keeper.Name, strconv.Itoa(2 + len(cmd.ExtraFiles)), cmd.Path}, cmd.Args...)
+	cmd.Args = append([]string{keeper.Name, strconv.Itoa(2 + len(cmd.ExtraFiles)), watchAfterExit.String(), cmd.Path}, cmd.Args...)
 	cmd.Path = "/proc/self/exe" // still there after an upgrade has replaced the file
 	if err := cmd.Start(); err != nil {
 		ours.Close()
@@ -62,18 +63,28 @@ func (p *process) order(kind keeper.Order, sig syscall.Signal) {
 }
 
 // wait returns the command's exit status as a shell would, or why it could not
-// be started.
-func (p *process) wait() (int, error) {
+// be started. It calls exited, unless that is nil, as soon as the command is over.
+func (p *process) wait(exited func()) (int, error) {
 	defer p.orders.Close()
+	var word [1]byte
+	var failure error
+	for {
+		if _, err := io.ReadFull(p.orders, word[:]); err != nil {
+			break
+		}
+		switch word[0] {
+		case keeper.Exited:
+			if exited != nil {
+				exited()
+			}
+		case keeper.Interrupted:
+			p.interrupted = true
+		default:
+			failure = syscall.Errno(word[0])
+		}
+	}
 	if err := p.cmd.Wait(); p.cmd.ProcessState == nil {
 		return 0, err
 	}
-	var word [1]byte
-	if _, err := io.ReadFull(p.orders, word[:]); err == nil {
-		if word[0] != keeper.Interrupted {
-			return 0, syscall.Errno(word[0])
-		}
-		p.interrupted = true
-	}
-	return keeper.ShellStatus(p.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	return keeper.ShellStatus(p.cmd.ProcessState.Sys().(syscall.WaitStatus)), failure
 }

@@ -16,6 +16,10 @@ import (
 type Signals struct {
 	Notice  syscall.Signal   // sent once for each reason, unless zero
 	Forward <-chan os.Signal // see keeper.Forwarded
+	// WatchAfterExit is how long after an exit 0 a signal still makes the job
+	// Interrupted. Exited is called before that wait.
+	WatchAfterExit time.Duration
+	Exited         func()
 }
 
 // A StoppedError says that a drain ran out of time before the command had finished.
@@ -36,13 +40,13 @@ func (e *StoppedError) Error() string {
 // until End, so that the caller can first record the result.
 func (j *Job) Run(cmd *exec.Cmd, signals Signals) (status int, err error) {
 	name := cmd.Args[0]
-	p, err := start(cmd)
+	p, err := start(cmd, signals.WatchAfterExit)
 	if err != nil {
 		return 0, &StartError{name, err}
 	}
 	exited := make(chan struct{})
 	go func() {
-		status, err = p.wait()
+		status, err = p.wait(signals.Exited)
 		close(exited)
 	}()
 	stopped := j.supervise(p, signals, exited)
@@ -57,8 +61,8 @@ func (j *Job) Run(cmd *exec.Cmd, signals Signals) (status int, err error) {
 	}
 }
 
-// Interrupted reports whether the command that has run got a SIGTERM that was sent
-// to all around it, as when systemd stops a unit.
+// Interrupted reports whether the command that has run was told to end along
+// with all around it, as when systemd stops a unit.
 func (j *Job) Interrupted() bool { return j.interrupted }
 
 // supervise turns events into signals until the command has exited.

@@ -28,7 +28,7 @@ const (
 )
 
 // keep is the keeper's whole life. It returns the command's exit status.
-func keep(socket *os.File, path string, argv []string) int {
+func keep(socket *os.File, watchAfterExit time.Duration, path string, argv []string) int {
 	copies := Forwarded()
 	const setChildSubreaper = 36
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0)
@@ -43,7 +43,11 @@ func keep(socket *os.File, path string, argv []string) int {
 	}
 	k := keeper{pid: pid, started: time.Now(), copied: map[os.Signal]time.Time{}, later: make(chan func())}
 	k.serve(readOrders(socket), copies, reap(pid))
-	if k.sharedSIGTERM(copies) {
+	_, _ = socket.Write([]byte{Exited})
+	if k.status == 0 {
+		time.Sleep(watchAfterExit)
+	}
+	if k.toldToEnd(copies) {
 		_, _ = socket.Write([]byte{Interrupted})
 	}
 	return ShellStatus(k.status)
@@ -95,16 +99,21 @@ func (k *keeper) serve(orders <-chan [2]byte, copies <-chan os.Signal, exits <-c
 	}
 }
 
-// sharedSIGTERM reports whether the keeper got a SIGTERM, and so the command too. It
-// may have been quicker to exit on it than the keeper to hear of it.
-func (k *keeper) sharedSIGTERM(copies <-chan os.Signal) bool {
+// toldToEnd reports whether the keeper got a signal that asks a program to end. Such a
+// signal was sent to the whole process group or unit, and so to the command too.
+func (k *keeper) toldToEnd(copies <-chan os.Signal) bool {
 	barrier := make(chan os.Signal, 1)
 	signal.Notify(barrier, syscall.SIGWINCH)
 	signal.Stop(barrier) // returns once every signal that has arrived is delivered
 	for len(copies) > 0 {
 		k.copied[<-copies] = time.Now()
 	}
-	return !k.copied[syscall.SIGTERM].IsZero()
+	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT} {
+		if !k.copied[sig].IsZero() {
+			return true
+		}
+	}
+	return false
 }
 
 func (k *keeper) obey(kind Order, sig syscall.Signal) {

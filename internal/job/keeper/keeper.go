@@ -16,18 +16,24 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+	"time"
 )
 
 // Name is the keeper's argv[0]. It leaves "lastcall" out, so that killing
 // lastcall by name spares the process that cleans up after it.
 //
-// The arguments are the socket's descriptor, the command's path and its argv. The
-// keeper exits with the command's status. It may first write one byte to the socket:
-// [Interrupted], or the errno with which the command failed to start.
+// The arguments are the socket's descriptor, how long to watch for signals after the
+// command has exited 0, the command's path and its argv. The keeper exits with the
+// command's status. It first writes to the socket either the errno with which the
+// command failed to start, or [Exited] and then perhaps [Interrupted].
 const Name = "job-keeper"
 
-// Interrupted says that SIGTERM was sent to the command's whole process group or unit.
-const Interrupted = 0
+const (
+	// Exited says that the command is over.
+	Exited = 255
+	// Interrupted says that the command's whole process group or unit was told to end.
+	Interrupted = 0
+)
 
 // An Order is written to the socket as a byte, followed by a signal's number.
 type Order byte
@@ -46,10 +52,11 @@ const (
 // The keeper starts here and not in main, so that it works in every program
 // that links this package.
 func init() {
-	if len(os.Args) > 3 && os.Args[0] == Name {
+	if len(os.Args) > 4 && os.Args[0] == Name {
 		fd, _ := strconv.Atoi(os.Args[1])
 		syscall.CloseOnExec(fd)
-		os.Exit(keep(os.NewFile(uintptr(fd), "orders"), os.Args[2], os.Args[3:]))
+		watchAfterExit, _ := time.ParseDuration(os.Args[2])
+		os.Exit(keep(os.NewFile(uintptr(fd), "orders"), watchAfterExit, os.Args[3], os.Args[4:]))
 	}
 }
 
