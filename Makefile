@@ -24,13 +24,13 @@ lint: ## Check go.mod, and run golangci-lint
 
 SCHEDULES ?= 100000
 soak: ## Check the promises on 100,000 random schedules
-	go test ./internal/sim -run TestPromises -count=1 -timeout 0 -v -schedules $(SCHEDULES)
+	go test ./test/sim -run TestPromises -count=1 -timeout 0 -v -schedules $(SCHEDULES)
 
 bench: build ## Measure the binary beside the peers that are on PATH
-	LASTCALL_TEST_BINARY=$(CURDIR)/bin/lastcall go test -tags bench -count=1 -timeout 0 -v ./internal/bench $(BENCHFLAGS)
+	LASTCALL_TEST_BINARY=$(CURDIR)/bin/lastcall go test -tags bench -count=1 -timeout 0 -v ./test/bench $(BENCHFLAGS)
 
 bench-fleet: ## Simulate fleets of 100, 1,000 and 5,000 instances
-	go test -tags bench -count=1 -timeout 0 -v ./internal/sim/fleet $(BENCHFLAGS)
+	go test -tags bench -count=1 -timeout 0 -v ./test/sim/fleet $(BENCHFLAGS)
 
 clean: ## Remove what was built
 	rm -rf bin dist

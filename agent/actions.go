@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // An Action is something that the machine has decided. Where one names an event,

@@ -3,7 +3,7 @@ package agent
 import (
 	"time"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

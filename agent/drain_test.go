@@ -9,8 +9,8 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/sqs"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 func TestJobThatFitsTheNoticeFinishes(t *testing.T) {
@@ -45,7 +45,7 @@ func TestNothingHungTakesTheTimeOfWhatFollows(t *testing.T) {
 		s.expectAt("the stop phase", stop.Runs()[0].Started, deadline.Add(-35*time.Second))
 		s.expectAt("the job's end", s.expectFate(job, sim.Stopped).Ended, deadline.Add(-21*time.Second))
 		s.expectAt("the flush", flush.Runs()[0].Started, deadline.Add(-20*time.Second))
-		for name, want := range map[string]drain.StepStatus{"cordon": drain.CutOff, "stop": drain.CutOff, "flush": drain.Done} {
+		for name, want := range map[string]api.StepStatus{"cordon": api.StepCutOff, "stop": api.StepCutOff, "flush": api.StepDone} {
 			s.expect(s.stepReport(name).Status == want, name+" to be "+string(want))
 		}
 		s.expect(slices.Equal(s.status().CutOff, []string{job.ID}), "the job to be named as cut off")
@@ -91,7 +91,7 @@ func TestStepsQueuedBehindAHungOneStillRun(t *testing.T) {
 		s.job(forever)
 		s.spot(2 * time.Minute)
 		s.pass(2 * time.Minute)
-		s.expect(s.stepReport("second").Status == drain.Failed && s.stepReport("third").Status == drain.Done, "the chain to go on")
+		s.expect(s.stepReport("second").Status == api.StepFailed && s.stepReport("third").Status == api.StepDone, "the chain to go on")
 		s.expect(!s.stepReport("second").Started.Before(s.stepReport("first").Ended), "its order to be kept")
 	})
 }
@@ -128,7 +128,7 @@ func TestLaterNoticeOnlyBringsTheDeadlineForward(t *testing.T) {
 		report := s.report()
 		s.expectAt("the deadline", report.Deadline, deadline)
 		s.expect(report.Reason == drain.Spot && report.Ended.Before(deadline), "a Spot drain that ended in time")
-		s.expect(len(checkpoint.Runs()) == 1 && s.stepReport("farewell").Status == drain.Skipped, "just the Spot step, once")
+		s.expect(len(checkpoint.Runs()) == 1 && s.stepReport("farewell").Status == api.StepSkipped, "just the Spot step, once")
 	})
 }
 
@@ -156,7 +156,7 @@ func TestLingeringStepIsKilledOnlyInStop(t *testing.T) {
 		run := consumer.Runs()[0]
 		s.expectAt("its warning", run.WrappedUp, deadline.Add(-20*time.Second))
 		s.expectAt("its end", run.Ended, deadline.Add(-13*time.Second))
-		s.expect(s.stepReport("goodbye").Status == drain.Done, "the cordon step behind it to have had its share")
+		s.expect(s.stepReport("goodbye").Status == api.StepDone, "the cordon step behind it to have had its share")
 		s.expect(unmount.Runs()[0].Completed && !unmount.Runs()[0].Started.Before(run.Ended), "the stop step to follow it")
 	})
 }
@@ -170,7 +170,7 @@ func TestEarlyStepWorksFromTheNoticeAndItsTimeoutFromItsTurn(t *testing.T) {
 		s.drain(api.DrainRequest{})
 		s.pass(2 * time.Minute)
 		logs := s.stepReport("logs")
-		s.expect(logs.Status == drain.Done && logs.Started.Sub(logs.Prepared) == time.Minute, "a minute's head start")
+		s.expect(logs.Status == api.StepDone && logs.Started.Sub(logs.Prepared) == time.Minute, "a minute's head start")
 	})
 }
 

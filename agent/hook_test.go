@@ -7,8 +7,8 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 func TestThreeHourJobOutlivesAScaleInOnHeartbeats(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // Identified says who this instance is. It is repeated as the answer changes.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 // The codes of problems, which are a public format.

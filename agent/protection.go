@@ -7,8 +7,8 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // lateArrival is how long a call that went unanswered is assumed to be able to

@@ -9,11 +9,11 @@ import (
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/sim"
 	"github.com/lastcalld/lastcall/internal/when"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 func TestJobWaitsForProtection(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
-	"github.com/lastcalld/lastcall/internal/fake"
+	"github.com/lastcalld/lastcall/fake"
 )
 
 const terminateInGroup = "TerminateInstanceInAutoScalingGroup"

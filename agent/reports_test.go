@@ -12,8 +12,8 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 // The stories here are of troubles that fleets meet in the field.
@@ -162,7 +162,7 @@ func TestFailedAndHungStepsCostNeitherLaterStepsNorTheHook(t *testing.T) {
 		s.start()
 		s.ScaleIn()
 		s.pass(drain.DefaultTimeout + 10*time.Second)
-		s.expect(s.stepReport("broken").Status == drain.Failed && s.stepReport("hung").Status == drain.CutOff, "both in the report")
+		s.expect(s.stepReport("broken").Status == api.StepFailed && s.stepReport("hung").Status == api.StepCutOff, "both in the report")
 		s.expect(flush.Runs()[0].Completed && s.Action("lastcall").Completed, "the logs and the completion")
 	})
 }

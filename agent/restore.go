@@ -134,7 +134,7 @@ func (m *Machine) Restored(change Change, err error) {
 	case err == nil:
 		m.StepSaved(Change{DrainID: change.DrainID, Step: change.Step})
 		if change.DrainID != "" {
-			m.publish(api.Event{Type: api.EventRestored, Step: &drain.StepReport{Name: change.Step, Type: change.Type, Status: drain.Done}, Message: "step restored"})
+			m.publish(api.Event{Type: api.EventRestored, Step: &api.StepReport{Name: change.Step, Type: change.Type, Status: api.StepDone}, Message: "step restored"})
 		}
 	case m.state.Drain == nil: // and was not called off by the next one
 		m.restoring.failed = append(m.restoring.failed, change.Step)

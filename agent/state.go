@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // State is all but the jobs that outlives the process. Its JSON, and that of every
@@ -30,8 +30,8 @@ type State struct {
 	Maintenance Maintenance  `json:"maintenance,omitzero"`
 	Termination *Termination `json:"termination,omitempty"`
 
-	Drain      *drain.Drain  `json:"drain,omitempty"`
-	LastReport *drain.Report `json:"last_report,omitempty"`
+	Drain      *drain.Drain `json:"drain,omitempty"`
+	LastReport *api.Report  `json:"last_report,omitempty"`
 	// Rebooted is set if there has been a boot since the drain began, which has
 	// started again what the drain had stopped.
 	Rebooted bool `json:"rebooted,omitempty"`

@@ -126,12 +126,12 @@ func (m *Machine) waitingFor() string {
 }
 
 // Report returns the report of the drain that is under way, or else of the last.
-func (m *Machine) Report() (drain.Report, bool) {
+func (m *Machine) Report() (api.Report, bool) {
 	switch {
 	case m.state.Drain != nil:
 		return m.state.Drain.Clone(), true
 	case m.state.LastReport != nil:
 		return m.state.LastReport.Clone(), true
 	}
-	return drain.Report{}, false
+	return api.Report{}, false
 }

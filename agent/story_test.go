@@ -13,9 +13,9 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 // The tests here are stories about one instance. They run the machine in its loop,
@@ -135,7 +135,7 @@ func (s *story) status() api.Status {
 	return status
 }
 
-func (s *story) report() drain.Report {
+func (s *story) report() api.Report {
 	s.Helper()
 	report, err := s.Daemon().Report()
 	if err != nil {
@@ -144,9 +144,9 @@ func (s *story) report() drain.Report {
 	return report
 }
 
-func (s *story) stepReport(name string) drain.StepReport {
+func (s *story) stepReport(name string) api.StepReport {
 	steps := s.report().Steps
-	return steps[slices.IndexFunc(steps, func(step drain.StepReport) bool { return step.Name == name })]
+	return steps[slices.IndexFunc(steps, func(step api.StepReport) bool { return step.Name == name })]
 }
 
 func (s *story) published(kind api.EventType) (n int) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcalld/lastcall/internal/fake"
+	"github.com/lastcalld/lastcall/fake"
 )
 
 func TestLastingThrottlingIsRetriedLessOftenButOnceForEachJob(t *testing.T) {

@@ -4,15 +4,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // An Order is something that the drain has decided, for its owner to carry out.
 type Order struct {
 	Kind     OrderKind
-	Step     StepReport // as it stands; empty for Enter and End
-	Deadline time.Time  // with Launch, Begin and Reschedule: when the step must wrap up
-	Forced   bool       // with the same: the drain has a deadline
+	Step     api.StepReport // as it stands; empty for Enter and End
+	Deadline time.Time      // with Launch, Begin and Reschedule: when the step must wrap up
+	Forced   bool           // with the same: the drain has a deadline
 }
 
 // An OrderKind says what an Order asks for.
@@ -70,19 +71,19 @@ func (d *Drain) advanceSteps(clock *when.Clock) (settled bool) {
 			continue
 		}
 		spec := d.plan.Spec(step.Name)
-		if step.Status == Pending && d.applies(spec) {
+		if step.Status == api.StepPending && d.applies(spec) {
 			d.start(clock, step, spec)
 		}
-		if step.Status == Running {
+		if step.Status == api.StepRunning {
 			d.supervise(clock, step, spec)
 		}
-		due := spec.Phase == d.Phase() || (d.Past(spec.Phase) && step.Status == Running)
+		due := spec.Phase == d.Phase() || (d.Past(spec.Phase) && step.Status == api.StepRunning)
 		settled = settled && (!due || d.settled(clock, spec))
 	}
 	return settled
 }
 
-func (d *Drain) start(clock *when.Clock, step *StepReport, spec *Spec) {
+func (d *Drain) start(clock *when.Clock, step *api.StepReport, spec *Spec) {
 	turn := spec.Phase == d.Phase() && !clock.Reached(d.Cutoff(spec.Phase)) &&
 		!slices.ContainsFunc(spec.After, func(name string) bool { return d.blocks(clock, d.plan.Spec(name)) })
 	// A lingering step that cordon never reached, or lost to a restart, still has stop.
@@ -93,7 +94,7 @@ func (d *Drain) start(clock *when.Clock, step *StepReport, spec *Spec) {
 	}
 	ordered := &run{forced: !d.Deadline.IsZero()}
 	if turn {
-		step.Status, step.Started = Running, clock.Now
+		step.Status, step.Started = api.StepRunning, clock.Now
 		ordered.deadline = d.limits(step, spec).wrapUp
 	} else if step.Prepared.IsZero() {
 		step.Prepared = clock.Now
@@ -106,14 +107,14 @@ func (d *Drain) start(clock *when.Clock, step *StepReport, spec *Spec) {
 	}
 }
 
-func (d *Drain) schedule(kind OrderKind, step *StepReport, ordered *run) {
+func (d *Drain) schedule(kind OrderKind, step *api.StepReport, ordered *run) {
 	d.runs[step.Name] = ordered
 	d.orders = append(d.orders, Order{kind, *step, ordered.deadline, ordered.forced})
 }
 
 // limits returns a running step's slot. That of a lingering step lies in the stop
 // phase; until then it has only a forecast of when it must wrap up.
-func (d *Drain) limits(step *StepReport, spec *Spec) slot {
+func (d *Drain) limits(step *api.StepReport, spec *Spec) slot {
 	switch {
 	case !spec.lingers():
 		return d.slot(spec, step.Started)
@@ -125,7 +126,7 @@ func (d *Drain) limits(step *StepReport, spec *Spec) slot {
 }
 
 // supervise holds a running step to its slot.
-func (d *Drain) supervise(clock *when.Clock, step *StepReport, spec *Spec) {
+func (d *Drain) supervise(clock *when.Clock, step *api.StepReport, spec *Spec) {
 	ordered, limits := d.runs[step.Name], d.limits(step, spec)
 	if forced := !d.Deadline.IsZero(); !ordered.wrapped && (!limits.wrapUp.Equal(ordered.deadline) || forced != ordered.forced) {
 		ordered.deadline, ordered.forced = limits.wrapUp, forced
@@ -141,7 +142,7 @@ func (d *Drain) supervise(clock *when.Clock, step *StepReport, spec *Spec) {
 	}
 	if clock.Reached(limits.end) {
 		step.Error = "it did not return in time"
-		d.dismiss(step, CutOff, clock.Now)
+		d.dismiss(step, api.StepCutOff, clock.Now)
 	}
 }
 
@@ -151,7 +152,7 @@ func (d *Drain) settled(clock *when.Clock, spec *Spec) bool {
 	switch {
 	case step == nil || step.Status.Final():
 		return true
-	case step.Status == Pending:
+	case step.Status == api.StepPending:
 		return !d.applies(spec)
 	default:
 		timedOut := spec.Timeout > 0 && clock.Reached(step.Started.Add(spec.Timeout))
@@ -166,7 +167,7 @@ func (d *Drain) blocks(clock *when.Clock, spec *Spec) bool {
 		return false
 	}
 	step := d.step(spec.Name)
-	return !spec.lingers() || step.Status != Running || d.Past(Cordon) || !clock.Reached(d.slot(spec, step.Started).end)
+	return !spec.lingers() || step.Status != api.StepRunning || d.Past(Cordon) || !clock.Reached(d.slot(spec, step.Started).end)
 }
 
 func (d *Drain) advancePhase(clock *when.Clock, settled bool, outside Outside) {
@@ -200,16 +201,16 @@ func (d *Drain) advancePhase(clock *when.Clock, settled bool, outside Outside) {
 func (d *Drain) skipPending(phase Phase, now time.Time) {
 	for i := range d.Steps {
 		step := &d.Steps[i]
-		if step.Status != Pending || (step.Phase != phase && !d.Past(step.Phase)) {
+		if step.Status != api.StepPending || (step.Phase != phase && !d.Past(step.Phase)) {
 			continue
 		}
 		switch spec := d.plan.Spec(step.Name); {
 		case !d.applies(spec):
 			step.Detail = "not for this notice"
-			d.dismiss(step, Skipped, now)
+			d.dismiss(step, api.StepSkipped, now)
 		case !spec.lingers() || phase != Cordon:
 			step.Error = "no time was left for it"
-			d.dismiss(step, CutOff, now)
+			d.dismiss(step, api.StepCutOff, now)
 		}
 	}
 }
@@ -220,13 +221,13 @@ func (d *Drain) Finish(name string, err error, now time.Time) {
 	switch {
 	case ordered == nil: // the drain has gone on without it
 	case err == nil:
-		d.dismiss(step, Done, now)
+		d.dismiss(step, api.StepDone, now)
 	case ordered.wrapped:
 		step.Error = err.Error()
-		d.dismiss(step, CutOff, now)
+		d.dismiss(step, api.StepCutOff, now)
 	default:
 		step.Error = err.Error()
-		d.dismiss(step, Failed, now)
+		d.dismiss(step, api.StepFailed, now)
 	}
 }
 
@@ -243,7 +244,7 @@ func (d *Drain) CallOff(now time.Time) {
 	for i := range d.Steps {
 		if step := &d.Steps[i]; !step.Status.Final() {
 			step.Detail = "the instance returned to service"
-			d.dismiss(step, Skipped, now)
+			d.dismiss(step, api.StepSkipped, now)
 		}
 	}
 	if d.Ended.IsZero() {
@@ -253,7 +254,7 @@ func (d *Drain) CallOff(now time.Time) {
 	d.orders = nil
 }
 
-func (d *Drain) dismiss(step *StepReport, status StepStatus, now time.Time) {
+func (d *Drain) dismiss(step *api.StepReport, status api.StepStatus, now time.Time) {
 	if step.Status = status; d.runs[step.Name] != nil {
 		step.Ended = now
 		step.Started = when.Earliest(step.Started, now)
@@ -264,7 +265,7 @@ func (d *Drain) dismiss(step *StepReport, status StepStatus, now time.Time) {
 
 func (d *Drain) enter(phase Phase, now time.Time) {
 	d.closePhase(now)
-	d.Phases = append(d.Phases, PhaseReport{Phase: phase, Started: now})
+	d.Phases = append(d.Phases, api.PhaseReport{Phase: phase, Started: now})
 	d.orders = append(d.orders, Order{Kind: Enter})
 }
 
@@ -280,7 +281,7 @@ func (d *Drain) closePhase(now time.Time) {
 	}
 }
 
-func (d *Drain) order(kind OrderKind, step *StepReport) {
+func (d *Drain) order(kind OrderKind, step *api.StepReport) {
 	d.orders = append(d.orders, Order{Kind: kind, Step: *step})
 }
 

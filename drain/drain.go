@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
@@ -24,7 +25,7 @@ func Workable(deadline, now time.Time) time.Time {
 // A Drain is one drain, from its first notice until the instance is gone or
 // returns to service. Its JSON is all that a restart needs.
 type Drain struct {
-	Report
+	api.Report
 	// Planned is when the deadline last moved. What was left then scales the reserves.
 	Planned time.Time `json:"planned"`
 	// HadJobs keeps the stop phase's reserve once a job has needed it.
@@ -38,7 +39,7 @@ type Drain struct {
 
 // New starts a drain. It does nothing until it has a notice.
 func New(plan *Plan, id, instanceID string, now time.Time) *Drain {
-	d := &Drain{Report: Report{ID: id, InstanceID: instanceID, Started: now, Steps: []StepReport{}}}
+	d := &Drain{Report: api.Report{ID: id, InstanceID: instanceID, Started: now, Steps: []api.StepReport{}}}
 	d.Resume(plan, now)
 	return d
 }
@@ -51,7 +52,7 @@ func (d *Drain) Valid() bool {
 		}
 	}
 	for i := range d.Steps {
-		if step := &d.Steps[i]; d.step(step.Name) != step || (!d.Ended.IsZero() && step.Status == Running) {
+		if step := &d.Steps[i]; d.step(step.Name) != step || (!d.Ended.IsZero() && step.Status == api.StepRunning) {
 			return false
 		}
 	}
@@ -67,14 +68,14 @@ func (d *Drain) Resume(plan *Plan, now time.Time) {
 		switch spec := plan.Spec(step.Name); {
 		case step.Status.Final():
 		case spec == nil || spec.Phase != step.Phase || spec.Type.Name != step.Type:
-			step.Status, step.Detail = Skipped, "no longer in the config"
+			step.Status, step.Detail = api.StepSkipped, "no longer in the config"
 		default:
-			step.Status = Pending
+			step.Status = api.StepPending
 		}
 	}
 	for _, spec := range plan.Steps {
 		if d.step(spec.Name) == nil && d.Ended.IsZero() && !d.Past(spec.Phase) {
-			d.Steps = append(d.Steps, StepReport{Name: spec.Name, Type: spec.Type.Name, Phase: spec.Phase, Status: Pending})
+			d.Steps = append(d.Steps, api.StepReport{Name: spec.Name, Type: spec.Type.Name, Phase: spec.Phase, Status: api.StepPending})
 		}
 	}
 	// Every cut-off has passed and the instance is still here, so the logs can still
@@ -93,7 +94,7 @@ func (d *Drain) Notify(reason Reason, deadline, now time.Time) bool {
 		if d.plan.MaxWait > 0 && reason != Hibernate {
 			deadline = when.Earliest(deadline, now.Add(d.plan.MaxWait))
 		}
-		d.Notices = append(d.Notices, Notice{Reason: reason, Seen: now, Deadline: deadline})
+		d.Notices = append(d.Notices, api.Notice{Reason: reason, Seen: now, Deadline: deadline})
 	case when.Earliest(notice.Deadline, deadline).Equal(notice.Deadline):
 		return false
 	default:
@@ -121,7 +122,7 @@ func (d *Drain) Lapse(reason Reason, now time.Time) bool {
 
 // replan takes the deadline and the reason from the notices that stand.
 func (d *Drain) replan(now time.Time) {
-	var leading *Notice
+	var leading *api.Notice
 	for i := range d.Notices {
 		notice := &d.Notices[i]
 		if notice.Lapsed.IsZero() && (leading == nil || leading.Reason == Hibernate ||
@@ -141,7 +142,7 @@ func (d *Drain) replan(now time.Time) {
 }
 
 // Standing returns the notice with this reason, or nil if there is none or it lapsed.
-func (d *Drain) Standing(reason Reason) *Notice {
+func (d *Drain) Standing(reason Reason) *api.Notice {
 	for i := range d.Notices {
 		if notice := &d.Notices[i]; notice.Reason == reason && notice.Lapsed.IsZero() {
 			return notice
@@ -152,13 +153,13 @@ func (d *Drain) Standing(reason Reason) *Notice {
 
 // Wanted reports whether any notice still stands.
 func (d *Drain) Wanted() bool {
-	return slices.ContainsFunc(d.Notices, func(n Notice) bool { return n.Lapsed.IsZero() })
+	return slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() })
 }
 
 // cordonOnly reports whether the instance is only going to sleep. Its processes
 // survive that, so nothing is stopped.
 func (d *Drain) cordonOnly() bool {
-	return !slices.ContainsFunc(d.Notices, func(n Notice) bool { return n.Lapsed.IsZero() && n.Reason != Hibernate })
+	return !slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() && n.Reason != Hibernate })
 }
 
 // Phase returns the latest phase that has begun, or "".
@@ -179,14 +180,14 @@ func (d *Drain) Complete() bool { return !d.Ended.IsZero() && d.Past(Stop) }
 // Unfinished names the steps that are running.
 func (d *Drain) Unfinished() (names []string) {
 	for _, step := range d.Steps {
-		if step.Status == Running {
+		if step.Status == api.StepRunning {
 			names = append(names, step.Name)
 		}
 	}
 	return names
 }
 
-func (d *Drain) step(name string) *StepReport {
+func (d *Drain) step(name string) *api.StepReport {
 	for i := range d.Steps {
 		if d.Steps[i].Name == name {
 			return &d.Steps[i]
@@ -197,5 +198,5 @@ func (d *Drain) step(name string) *StepReport {
 
 // applies reports whether one of the drain's notices calls for the step.
 func (d *Drain) applies(spec *Spec) bool {
-	return slices.ContainsFunc(d.Notices, func(n Notice) bool { return n.Lapsed.IsZero() && spec.isFor(n.Reason) })
+	return slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() && spec.isFor(n.Reason) })
 }

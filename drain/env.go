@@ -9,7 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"go.uber.org/zap"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 // An Env is what a step is given. Check and Enter get only the first three
@@ -50,7 +51,7 @@ type Host interface {
 	Describe(detail string)
 	// Report returns the drain's report once no step that is not early is still
 	// running, or as it stands when ctx ends.
-	Report(ctx context.Context) Report
+	Report(ctx context.Context) api.Report
 }
 
 // Say sets the step's line in the report: what it did, with no secrets.

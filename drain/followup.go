@@ -3,6 +3,8 @@ package drain
 import (
 	"slices"
 	"time"
+
+	"github.com/lastcalld/lastcall/agent/api"
 )
 
 // Owes reports whether the drain has ended without a step that a notice for this
@@ -40,5 +42,5 @@ func (d *Drain) FollowUp(id string, rebooted bool, now time.Time) *Drain {
 
 func (d *Drain) attempted(name string) bool {
 	step := d.step(name)
-	return step != nil && step.Status != Skipped
+	return step != nil && step.Status != api.StepSkipped
 }

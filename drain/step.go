@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/drain/finding"
 )
 
 // DefaultTimeout suits a step that has no reason to outlast a Spot notice.

@@ -6,31 +6,36 @@
 // which steps to start and stop, so all of it can be saved and resumed.
 package drain
 
-// A Reason names the kind of notice behind a drain.
-type Reason string
+import "github.com/lastcalld/lastcall/agent/api"
+
+// Reasons and phases are part of the API. They are named here too, so that a step needs
+// only this package.
+type (
+	// A Reason names the kind of notice behind a drain.
+	Reason = api.Reason
+	// A Phase is one of the three parts of a drain.
+	Phase = api.Phase
+)
 
 // The reasons.
 const (
-	Spot        Reason = "spot"
-	Hibernate   Reason = "hibernate"
-	Lifecycle   Reason = "lifecycle"
-	Rebalance   Reason = "rebalance"
-	Maintenance Reason = "maintenance"
-	Shutdown    Reason = "shutdown"
-	Manual      Reason = "manual"
+	Spot        = api.ReasonSpot
+	Hibernate   = api.ReasonHibernate
+	Lifecycle   = api.ReasonLifecycle
+	Rebalance   = api.ReasonRebalance
+	Maintenance = api.ReasonMaintenance
+	Shutdown    = api.ReasonShutdown
+	Manual      = api.ReasonManual
 )
 
 // Reasons lists every reason.
 var Reasons = []Reason{Spot, Hibernate, Lifecycle, Rebalance, Maintenance, Shutdown, Manual}
 
-// A Phase is one of the three parts of a drain.
-type Phase string
-
 // The phases.
 const (
-	Cordon Phase = "cordon" // turn new work away, and let running work finish
-	Stop   Phase = "stop"   // stop what still runs
-	Flush  Phase = "flush"  // ship logs and the report
+	Cordon = api.PhaseCordon
+	Stop   = api.PhaseStop
+	Flush  = api.PhaseFlush
 )
 
 // Phases lists the phases in the order they run.

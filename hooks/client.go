@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 // Answers that say something about the instance and not about the call. The

@@ -10,8 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/internal/words"
 )
 
 // A Membership is the instance's place in its group.
@@ -130,5 +130,5 @@ const terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
 // hour is the shortest round heartbeat timeout that allows AWS's full 48 hours.
 func PutHookCommand(group, name string) string {
 	return fmt.Sprintf("aws autoscaling put-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s"+
-		" --lifecycle-transition %s --heartbeat-timeout 1800 --default-result CONTINUE", finding.Quote(group), finding.Quote(name), terminating)
+		" --lifecycle-transition %s --heartbeat-timeout 1800 --default-result CONTINUE", words.Quote(group), words.Quote(name), terminating)
 }

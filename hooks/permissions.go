@@ -1,6 +1,6 @@
 package hooks
 
-import "github.com/lastcalld/lastcall/internal/cloud"
+import "github.com/lastcalld/lastcall/cloud"
 
 // Needs says where an instance may run, and which of the optional calls it makes.
 type Needs struct {

@@ -16,7 +16,7 @@ NFPM_VERSION  := v2.48.0
 NFPM          := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 
 go_sources   := go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go')
-release_build = CGO_ENABLED=0 GOOS=linux go build $(RELEASE_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)'
+release_build = CGO_ENABLED=0 GOOS=linux go build $(RELEASE_FLAGS) -ldflags '-s -w -X github.com/lastcalld/lastcall/cmd/cli.version=$(VERSION)'
 
 .PHONY: package clean-dist stage install test-system
 
@@ -68,5 +68,5 @@ install: stage ## Install under PREFIX (/usr/local), and enable the service
 	test -n '$(DESTDIR)' || packaging/scripts/postinstall.sh configure
 
 test-system: $(NFPM) ## Test the packages under real systemd (as root; installs what it needs)
-	internal/system/setup.sh $(TOOLS)
-	PATH="$(TOOLS)/bin:$$PATH" go test -tags system -count=1 -timeout 30m ./internal/system/...
+	test/system/setup.sh $(TOOLS)
+	PATH="$(TOOLS)/bin:$$PATH" go test -tags system -count=1 -timeout 30m ./test/system/...

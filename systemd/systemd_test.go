@@ -9,7 +9,7 @@ import (
 	"github.com/lastcalld/lastcall/systemd"
 )
 
-// What needs a real systemd is tested in internal/system.
+// What needs a real systemd is tested in test/system.
 
 func TestTheDaemonsStateReachesTheNotifySocket(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")

@@ -12,8 +12,6 @@ import (
 	"os"
 	"strings"
 	"time"
-
-	"github.com/lastcalld/lastcall/drain"
 )
 
 // A Client calls the daemon. It makes each call once, on a connection of its
@@ -80,8 +78,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 }
 
 // Report returns the report of the current or last drain, or CodeNotFound.
-func (c *Client) Report(ctx context.Context) (drain.Report, error) {
-	return call[drain.Report](ctx, c, http.MethodGet, "/v1/report", nil)
+func (c *Client) Report(ctx context.Context) (Report, error) {
+	return call[Report](ctx, c, http.MethodGet, "/v1/report", nil)
 }
 
 // Events follows the daemon's events, starting with its current state.

@@ -2,8 +2,6 @@ package api
 
 import (
 	"time"
-
-	"github.com/lastcalld/lastcall/drain"
 )
 
 // An EventType says what happened.
@@ -55,17 +53,17 @@ const (
 
 // An Event is one line of a stream. Its type says which other fields are set.
 type Event struct {
-	Type      EventType         `json:"type"`
-	Time      time.Time         `json:"time"`
-	Message   string            `json:"message,omitempty"` // the event as a sentence
-	State     State             `json:"state,omitempty"`
-	Reason    drain.Reason      `json:"reason,omitempty"`
-	Deadline  time.Time         `json:"deadline,omitzero"`
-	Phase     drain.Phase       `json:"phase,omitempty"`
-	Job       string            `json:"job,omitempty"`
-	Outcome   Outcome           `json:"outcome,omitempty"`
-	Protected *bool             `json:"protected,omitempty"`
-	Step      *drain.StepReport `json:"step,omitempty"`
-	Problem   *Problem          `json:"problem,omitempty"`
-	Report    *drain.Report     `json:"report,omitempty"`
+	Type      EventType   `json:"type"`
+	Time      time.Time   `json:"time"`
+	Message   string      `json:"message,omitempty"` // the event as a sentence
+	State     State       `json:"state,omitempty"`
+	Reason    Reason      `json:"reason,omitempty"`
+	Deadline  time.Time   `json:"deadline,omitzero"`
+	Phase     Phase       `json:"phase,omitempty"`
+	Job       string      `json:"job,omitempty"`
+	Outcome   Outcome     `json:"outcome,omitempty"`
+	Protected *bool       `json:"protected,omitempty"`
+	Step      *StepReport `json:"step,omitempty"`
+	Problem   *Problem    `json:"problem,omitempty"`
+	Report    *Report     `json:"report,omitempty"`
 }

@@ -5,8 +5,6 @@ package api
 import (
 	"fmt"
 	"time"
-
-	"github.com/lastcalld/lastcall/drain"
 )
 
 // DefaultSocket is where the daemon listens unless told otherwise.
@@ -68,9 +66,9 @@ type Grant struct {
 
 // A DrainRequest is the body of POST /v1/drain, which replies with the Status.
 type DrainRequest struct {
-	Reason    drain.Reason `json:"reason,omitempty"` // "manual", the default, or "shutdown"
-	Within    Duration     `json:"within,omitzero"`
-	Terminate bool         `json:"terminate,omitempty"`
+	Reason    Reason   `json:"reason,omitempty"` // "manual", the default, or "shutdown"
+	Within    Duration `json:"within,omitzero"`
+	Terminate bool     `json:"terminate,omitempty"`
 }
 
 // A Summary is the part of the Status whose size is fixed. The read-only port
@@ -83,10 +81,10 @@ type Summary struct {
 	// JobCount counts jobs that run or wait for protection, and no consumers.
 	JobCount int `json:"job_count"`
 	// AtRisk is set once a notice, even a rebalance hint, says the instance may go.
-	AtRisk   bool         `json:"at_risk,omitempty"`
-	Reason   drain.Reason `json:"reason,omitempty"`
-	Deadline time.Time    `json:"deadline,omitzero"`
-	Phase    drain.Phase  `json:"phase,omitempty"`
+	AtRisk   bool      `json:"at_risk,omitempty"`
+	Reason   Reason    `json:"reason,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	Phase    Phase     `json:"phase,omitempty"`
 }
 
 // Status is the reply to GET /v1/status.

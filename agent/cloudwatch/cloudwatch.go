@@ -14,7 +14,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/cloudwatch"
 	"github.com/lastcalld/lastcall/agent/config"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
 func TestPublishesWhetherEachIntervalHadAJob(t *testing.T) {

@@ -24,7 +24,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/server"
 	"github.com/lastcalld/lastcall/agent/store"
 	"github.com/lastcalld/lastcall/agent/webhook"
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/internal/when"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/store"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // Release clears the protection that a daemon which is not running owns, and

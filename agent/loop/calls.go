@@ -8,8 +8,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // The SDK fetches credentials only when a call needs them, which would be in

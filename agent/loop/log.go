@@ -7,7 +7,6 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/drain"
 )
 
 // logEvent writes an event's line of the log.
@@ -59,7 +58,7 @@ func logEvent(log *zap.Logger, event api.Event) {
 func logLevel(event api.Event) zapcore.Level {
 	switch {
 	case event.Type == api.EventProblem, event.Outcome == api.JobCutOff, event.Outcome == api.JobExpired,
-		event.Step != nil && (event.Step.Status == drain.Failed || event.Step.Status == drain.CutOff):
+		event.Step != nil && (event.Step.Status == api.StepFailed || event.Step.Status == api.StepCutOff):
 		return zap.WarnLevel
 	case event.Type == api.EventJobStarted && *event.Protected, event.Outcome == api.JobFinished, event.Outcome == api.HookHeartbeat:
 		return zap.DebugLevel // a busy worker has thousands

@@ -17,10 +17,10 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/watcher"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cloud/queue"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/queue"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"github.com/lastcalld/lastcall/agent/loop"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 func TestCredentialsAreFetchedAheadOfNeedAndAfreshAfterAWakeUp(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/internal/queue"
+	"github.com/lastcalld/lastcall/cloud/queue"
 )
 
 // returnPatience bounds the attempts to return a message, which the hook waits for.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/drain"
 )
 
 // Settled is closed once IMDS has been asked, so that the state is no mere guess.
@@ -55,7 +54,7 @@ func (l *Loop) ask(request func(*agent.Machine) *api.Error, look func(*agent.Mac
 }
 
 // Report returns the report of the drain that is under way, or else of the last.
-func (l *Loop) Report() (report drain.Report, err error) {
+func (l *Loop) Report() (report api.Report, err error) {
 	found := false
 	if err = l.apply(nil, func(m *agent.Machine) { report, found = m.Report() }); err == nil && !found {
 		err = api.Errorf(api.CodeNotFound, "this instance has had no drain")

@@ -15,8 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
@@ -179,11 +180,11 @@ func (s *stepTask) Describe(detail string) {
 	s.loop.post(func(m *agent.Machine) { m.StepDescribed(s.change.DrainID, s.change.Step, detail) })
 }
 
-func (s *stepTask) Report(ctx context.Context) drain.Report {
+func (s *stepTask) Report(ctx context.Context) api.Report {
 	for {
 		report, _ := s.loop.Report()
-		busy := slices.ContainsFunc(report.Steps, func(step drain.StepReport) bool {
-			return step.Status == drain.Running && !s.loop.spec(step.Name).Type.Early
+		busy := slices.ContainsFunc(report.Steps, func(step api.StepReport) bool {
+			return step.Status == api.StepRunning && !s.loop.spec(step.Name).Type.Early
 		})
 		if !busy || !when.Sleep(ctx, reportPoll) {
 			return report

@@ -90,7 +90,7 @@ func newTally() *tally {
 		t.drains.with(reason)
 	}
 	for _, typ := range steps.Types {
-		for _, status := range []drain.StepStatus{drain.Done, drain.Failed, drain.CutOff, drain.Skipped} {
+		for _, status := range []api.StepStatus{api.StepDone, api.StepFailed, api.StepCutOff, api.StepSkipped} {
 			t.steps.with(typ.Name, status)
 		}
 	}
@@ -119,7 +119,7 @@ func (t *tally) observe(event api.Event) {
 	case api.EventDrained:
 		t.drains.with(event.Report.Reason).Inc()
 	case api.EventStep:
-		if status := event.Step.Status; status != drain.Pending && status != drain.Running {
+		if status := event.Step.Status; status != api.StepPending && status != api.StepRunning {
 			t.steps.with(event.Step.Type, status).Inc()
 		}
 	case api.EventRestored:

@@ -68,10 +68,10 @@ func TestCountersStartAtZeroAndCountEachThingOnce(t *testing.T) {
 	for _, event := range []api.Event{
 		{Type: api.EventNotice, Reason: drain.Spot},
 		{Type: api.EventNotice, Reason: drain.Spot}, // its deadline moved
-		{Type: api.EventStep, Step: &drain.StepReport{Type: "s3", Status: drain.Running}},
-		{Type: api.EventStep, Step: &drain.StepReport{Type: "s3", Status: drain.Failed}},
+		{Type: api.EventStep, Step: &api.StepReport{Type: "s3", Status: api.StepRunning}},
+		{Type: api.EventStep, Step: &api.StepReport{Type: "s3", Status: api.StepFailed}},
 		{Type: api.EventJobEnded, Outcome: api.JobCutOff},
-		{Type: api.EventDrained, Report: &drain.Report{Reason: drain.Spot}},
+		{Type: api.EventDrained, Report: &api.Report{Reason: drain.Spot}},
 		{Type: api.EventState, State: api.Serving},
 		{Type: api.EventNotice, Reason: drain.Spot},
 		problem(api.EventProblem, "imds"), problem(api.EventProblem, "hook"), problem(api.EventProblemCleared, "imds"),

@@ -17,8 +17,8 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
-	"github.com/lastcalld/lastcall/internal/sim"
+	"github.com/lastcalld/lastcall/fake/faketest"
+	"github.com/lastcalld/lastcall/test/sim"
 )
 
 const testStreams = 3

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/lastcalld/lastcall/agent"
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 var someState = &agent.State{Instance: cloud.Instance{ID: "i-1"}}

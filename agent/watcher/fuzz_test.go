@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 func FuzzNotices(f *testing.F) {

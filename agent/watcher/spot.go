@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent"
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 // How many intervals lie between two polls of a path.

@@ -53,10 +53,10 @@ func compose(event api.Event, now api.Summary) message {
 	return m
 }
 
-func (m *message) addReport(report *drain.Report) (news string) {
+func (m *message) addReport(report *api.Report) (news string) {
 	m.Reason, m.Deadline, m.JobsCutOff = report.Reason, report.Deadline, len(report.Jobs.CutOff)
 	for _, step := range report.Steps {
-		if step.Status == drain.Failed || step.Status == drain.CutOff {
+		if step.Status == api.StepFailed || step.Status == api.StepCutOff {
 			m.FailedSteps = append(m.FailedSteps, step.Name)
 		}
 	}

@@ -97,9 +97,9 @@ func TestANoticeAndADrainsEndGetPastAHungWebhookAndAnExit(t *testing.T) {
 		c, now := open(t, "hung", "good"), time.Now()
 		c.Observe(api.Event{Type: api.EventNotice, Time: now, Reason: drain.Spot, Deadline: now.Add(2 * time.Minute)})
 		c.Observe(api.Event{Type: api.EventJobEnded})
-		c.Observe(api.Event{Type: api.EventDrained, Report: &drain.Report{
-			Reason: drain.Spot, Started: now, Ended: now.Add(time.Minute), Jobs: drain.JobsReport{Finished: 2, CutOff: []string{"a"}},
-			Steps: []drain.StepReport{{Name: "s3", Status: drain.Done}, {Name: "dns", Status: drain.Failed}},
+		c.Observe(api.Event{Type: api.EventDrained, Report: &api.Report{
+			Reason: drain.Spot, Started: now, Ended: now.Add(time.Minute), Jobs: api.JobsReport{Finished: 2, CutOff: []string{"a"}},
+			Steps: []api.StepReport{{Name: "s3", Status: api.StepDone}, {Name: "dns", Status: api.StepFailed}},
 		}})
 		c.expect(t, "0s i-1 in workers: spot notice, with 1 job running; deadline in 2m0s",
 			"0s i-1 in workers: the spot drain ended after 1m0s; 2 jobs finished, 1 cut off; steps that failed or ran out of time: dns")

@@ -2,13 +2,6 @@
 // the instance when it has to go.
 package main
 
-import (
-	"context"
-	"os"
+import "github.com/lastcalld/lastcall/cmd/cli"
 
-	_ "github.com/lastcalld/lastcall/internal/quickstart"
-)
-
-func main() {
-	os.Exit(exitCode(newRoot().ExecuteContextC(context.Background())))
-}
+func main() { cli.Main() }

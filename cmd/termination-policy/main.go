@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-lambda-go/lambda"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/cmd/termination-policy/policy"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 func main() {

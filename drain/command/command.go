@@ -14,9 +14,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 )
 

@@ -14,12 +14,12 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/command"
 	"github.com/lastcalld/lastcall/drain/draintest"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
-	"github.com/lastcalld/lastcall/internal/proc/proctest"
+	"github.com/lastcalld/lastcall/drain/finding"
+	"github.com/lastcalld/lastcall/test/proctest"
 )
 
 func argv(words ...string) (templates []drain.Template) {

@@ -12,8 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"go.uber.org/zap/zaptest"
 
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 // A Host stands in for the drain. Set its fields before the step runs.
@@ -62,6 +63,6 @@ func (h *Host) Forced() bool { return !h.Ends.IsZero() && !h.Unforced }
 func (h *Host) Save(json.RawMessage) error { return nil }
 
 // Report implements drain.Host.
-func (h *Host) Report(context.Context) drain.Report {
-	return drain.Report{Reason: drain.Spot, Deadline: h.Ends}
+func (h *Host) Report(context.Context) api.Report {
+	return api.Report{Reason: drain.Spot, Deadline: h.Ends}
 }

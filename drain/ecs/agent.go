@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
@@ -41,7 +41,7 @@ func (c cluster) checkStatus(ctx context.Context, region string) finding.Finding
 		return finding.Unreadable("the container instance", err)
 	case status != types.ContainerInstanceStatusActive:
 		return finding.Warn("the container instance is %s in cluster %s, and gets no tasks", status, c.self.clusterName()).
-			FixWith("aws ecs update-container-instances-state %s --container-instances %s --status ACTIVE", c.flags(region), finding.Quote(c.self.ARN))
+			FixWith("aws ecs update-container-instances-state %s --container-instances %s --status ACTIVE", c.flags(region), words.Quote(c.self.ARN))
 	default:
 		return finding.Pass("the container instance is ACTIVE in cluster %s", c.self.clusterName())
 	}
@@ -62,7 +62,7 @@ func (c cluster) checkTasks(ctx context.Context, region string, tasks []task) (f
 	}
 	for _, name := range slices.Sorted(maps.Keys(stuck)) {
 		findings = append(findings, finding.Warn("service %s may run neither more nor fewer tasks than it does, so ECS cannot move one off this instance", name).
-			FixWith("aws ecs update-service %s --service %s --deployment-configuration minimumHealthyPercent=100,maximumPercent=200", c.flags(region), finding.Quote(name)))
+			FixWith("aws ecs update-service %s --service %s --deployment-configuration minimumHealthyPercent=100,maximumPercent=200", c.flags(region), words.Quote(name)))
 	}
 	if standalone := len(tasks) - len(serviceOf); standalone > 0 {
 		findings = append(findings, finding.Pass("a drain waits for %s, and stops any that is left %s before its time is up",
@@ -72,5 +72,5 @@ func (c cluster) checkTasks(ctx context.Context, region string, tasks []task) (f
 }
 
 func (c cluster) flags(region string) string {
-	return "--region " + finding.Quote(region) + " --cluster " + finding.Quote(c.self.Cluster)
+	return "--region " + words.Quote(region) + " --cluster " + words.Quote(c.self.Cluster)
 }

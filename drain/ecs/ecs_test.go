@@ -14,8 +14,8 @@ import (
 
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/draintest"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
 // A scene is one instance in the cluster "prod", with what a Spot notice leaves for cordon.

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 const (

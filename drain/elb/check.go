@@ -7,10 +7,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/internal/awsstep"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/internal/words"
 )
 
 const delayAttribute = "deregistration_delay.timeout_seconds"
@@ -34,7 +35,7 @@ func (s *Step) Check(ctx context.Context, env *drain.Env) (findings []finding.Fi
 			continue
 		case len(registered) == 0:
 			findings = append(findings, finding.Warn("this instance is not registered in %s, so a drain has nothing to deregister", name).
-				FixWith("aws elbv2 describe-target-health --region %s --target-group-arn %s", finding.Quote(env.AWS.Region), finding.Quote(arn)))
+				FixWith("aws elbv2 describe-target-health --region %s --target-group-arn %s", words.Quote(env.AWS.Region), words.Quote(arn)))
 		default:
 			findings = append(findings, finding.Pass("this instance is in %s on %s", name, ports(registered)))
 		}
@@ -64,5 +65,5 @@ func checkDelay(ctx context.Context, env *drain.Env, client *elb.Client, arn str
 	return finding.Warn("%s drains connections for %s, and the two minutes of a Spot notice leave %s for cordon: longer requests will be cut off",
 		name, delay, awsstep.SpotCordon).
 		FixWith("aws elbv2 modify-target-group-attributes --region %s --target-group-arn %s --attributes Key=%s,Value=60",
-			finding.Quote(env.AWS.Region), finding.Quote(arn), delayAttribute)
+			words.Quote(env.AWS.Region), words.Quote(arn), delayAttribute)
 }

@@ -14,9 +14,9 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/internal/awsstep"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/draintest"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
 const missingARN = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/gone/0123456789abcdef"

@@ -9,9 +9,9 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/cloud"
 )
 
 const noTargetGroups = "found no target groups: this instance is in no Auto Scaling group that has one, and target_group_arns is not set"

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
+	"github.com/lastcalld/lastcall/fake"
 )
 
 func (s *scene) enter() error { return s.step.Enter(s.t.Context(), s.env) }

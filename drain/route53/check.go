@@ -6,10 +6,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/internal/awsstep"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/internal/words"
 )
 
 // Check implements drain.Step.
@@ -71,14 +72,14 @@ func checkTTL(entry Entry, set types.ResourceRecordSet) finding.Finding {
 	const batch = "{Changes:[{Action:`\"DELETE\"`,ResourceRecordSet:@},{Action:`\"CREATE\"`,ResourceRecordSet:merge(@,{TTL:`20`})}]}"
 	from := ""
 	if set.SetIdentifier != nil {
-		from = " --start-record-identifier " + finding.Quote(*set.SetIdentifier)
+		from = " --start-record-identifier " + words.Quote(*set.SetIdentifier)
 	}
 	return finding.Warn("%s has a TTL of %s, and the two minutes of a Spot notice leave %s for cordon: clients will still come when the work is stopped",
 		entry, ttl, awsstep.SpotCordon).FixWith(`aws route53 change-resource-record-sets --hosted-zone-id %s --change-batch "$(%s)"`,
-		entry.Zone, listCommand(entry, from+" --output json --query "+finding.Quote("ResourceRecordSets[0]|"+batch)))
+		entry.Zone, listCommand(entry, from+" --output json --query "+words.Quote("ResourceRecordSets[0]|"+batch)))
 }
 
 func listCommand(entry Entry, more string) string {
 	return fmt.Sprintf("aws route53 list-resource-record-sets --hosted-zone-id %s --start-record-name %s --start-record-type %s --max-items 1%s",
-		entry.Zone, finding.Quote(entry.Name+"."), entry.Type, more)
+		entry.Zone, words.Quote(entry.Name+"."), entry.Type, more)
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
+	"github.com/lastcalld/lastcall/fake"
 )
 
 func TestCheckReadsOnlyAndSaysWhatADrainWouldMeet(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"go.uber.org/zap"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/internal/awsstep"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

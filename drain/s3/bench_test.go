@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain/draintest"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/loggen"
+	"github.com/lastcalld/lastcall/test/loggen"
 )
 
 func BenchmarkCompress(b *testing.B) {

@@ -18,7 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/lastcalld/lastcall/internal/cloud"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

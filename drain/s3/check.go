@@ -5,10 +5,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/s3/logdir"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/s3/logdir"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

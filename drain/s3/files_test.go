@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/loggen"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/loggen"
 )
 
 func lines(seed uint64, size int) string { return string(loggen.Bytes(seed, size-1)) + "\n" }

@@ -10,8 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/fake"
+	"github.com/lastcalld/lastcall/fake"
 )
 
 // A journal is what testdata/journalctl reads.
@@ -26,7 +27,7 @@ type startedHost struct {
 	started time.Time
 }
 
-func (h startedHost) Report(context.Context) drain.Report { return drain.Report{Started: h.started} }
+func (h startedHost) Report(context.Context) api.Report { return api.Report{Started: h.started} }
 
 // journal gives the step a journal, and has the drain begin in a minute.
 func (r *rig) journal() *journal {

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain/s3/logdir"
 	"github.com/lastcalld/lastcall/internal/words"
 )
@@ -16,7 +16,7 @@ const outOfTime = "time ran out"
 
 // A report is report.json, a public format.
 type report struct {
-	drain.Report
+	api.Report
 	Logs outcome `json:"logs"`
 }
 

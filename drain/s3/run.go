@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/cloud"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 

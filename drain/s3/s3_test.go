@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain/draintest"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
 func TestBadOptionsNameTheirKey(t *testing.T) {

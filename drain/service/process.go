@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 )
 

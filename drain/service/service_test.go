@@ -13,16 +13,16 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/draintest"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/service"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/proc/proctest"
+	"github.com/lastcalld/lastcall/test/proctest"
 )
 
-// Units need a real systemd, and are tested in internal/system.
+// Units need a real systemd, and are tested in test/system.
 
 // stubborn says which signals it gets, and works on.
 const stubborn = "trap 'say TERM' TERM; trap 'say QUIT' QUIT; work; say finished"

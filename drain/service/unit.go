@@ -11,9 +11,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/internal/when"
+	"github.com/lastcalld/lastcall/internal/words"
 	"github.com/lastcalld/lastcall/systemd"
 )
 
@@ -192,10 +193,10 @@ func checkUnit(ctx context.Context, name string, asks bool) finding.Finding {
 	case !state.Loaded():
 		return finding.Fail("%s is %s", state.Unit, state.Load).FixWith("systemctl list-unit-files --type=service")
 	case state.Down():
-		return finding.Warn("%s is not running", state.Unit).FixWith("systemctl start %s", finding.Quote(string(state.Unit)))
+		return finding.Warn("%s is not running", state.Unit).FixWith("systemctl start %s", words.Quote(string(state.Unit)))
 	case asks && state.MainPID == 0:
 		return finding.Warn("%s has no main process to signal, so it would be stopped at once; name the unit that does the work", state.Unit).
-			FixWith("systemctl status %s", finding.Quote(string(state.Unit)))
+			FixWith("systemctl status %s", words.Quote(string(state.Unit)))
 	}
 	return finding.Pass("%s is running", state.Unit)
 }

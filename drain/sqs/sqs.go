@@ -11,12 +11,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cloud/queue"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/service"
-	"github.com/lastcalld/lastcall/internal/cloud"
-	"github.com/lastcalld/lastcall/internal/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/queue"
+	"github.com/lastcalld/lastcall/internal/words"
 )
 
 // Type is the "sqs" step. It has no timeout: a consumer gets all the time there is.
@@ -108,7 +109,7 @@ func checkQueue(ctx context.Context, q *queue.Queue) finding.Finding {
 		policy := fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":5}`, redrive.Target)
 		attributes := fmt.Sprintf(`{"RedrivePolicy":%q}`, policy)
 		return finding.Warn("%s gives a message one try, so one that a drain returns goes to the dead-letter queue", q.URL).
-			FixWith("aws sqs set-queue-attributes --queue-url %s --attributes %s", finding.Quote(q.URL), finding.Quote(attributes))
+			FixWith("aws sqs set-queue-attributes --queue-url %s --attributes %s", words.Quote(q.URL), words.Quote(attributes))
 	}
 	return finding.Pass("%s exists", q.URL)
 }

@@ -5,14 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcalld/lastcall/cloud/queue"
 	"github.com/lastcalld/lastcall/drain/draintest"
+	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/sqs"
-	"github.com/lastcalld/lastcall/internal/fake"
-	"github.com/lastcalld/lastcall/internal/fake/faketest"
-	"github.com/lastcalld/lastcall/internal/finding"
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/fake/faketest"
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/proc/proctest"
-	"github.com/lastcalld/lastcall/internal/queue"
+	"github.com/lastcalld/lastcall/test/proctest"
 )
 
 const queueURL = "https://sqs.us-east-1.amazonaws.com/123456789012/jobs"

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/proc/proctest"
+	"github.com/lastcalld/lastcall/test/proctest"
 )
 
 func TestSignalsAreReadAsPeopleWriteThem(t *testing.T) {

@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/lastcalld/lastcall/agent/config"
+)
+
+// configFlag adds --config. Its value is for loadConfig.
+func configFlag(cmd *cobra.Command) *string {
+	file := cmd.Flags().StringP("config", "c", "", "read this `file`, and conf.d beside it (default "+config.DefaultFile+")")
+	_ = cmd.MarkFlagFilename("config", "yaml", "yml")
+	return file
+}
+
+func loadConfig(file string) (config.Config, error) {
+	cfg, err := config.Load(file)
+	if err != nil {
+		return cfg, exitError{exitBadConfig, err}
+	}
+	return cfg, nil
+}

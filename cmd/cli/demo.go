@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastcalld/lastcall/cmd/cli/rehearsal"
+	"github.com/lastcalld/lastcall/cmd/cli/timeline"
+)
+
+func newDemo() *cobra.Command {
+	worker := &cobra.Command{
+		Use:    "worker ENDPOINT QUEUE DIR",
+		Hidden: true,
+		Args:   cobra.ExactArgs(3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
+			defer stop()
+			return rehearsal.DemoWorker(ctx, cmd.OutOrStdout(), args[0], args[1], args[2])
+		},
+	}
+	cmd := &cobra.Command{
+		Use:     "demo",
+		GroupID: groupSetUp,
+		Short:   "Watch a drain in ten seconds, with no AWS account",
+		Long: `Watch the real daemon drain a Spot instance, against a fake AWS on loopback.
+
+It needs no AWS account and no root, and leaves nothing behind. It exits 1 unless
+the fake's own state shows that all of the story happened.`,
+		Args: noArguments,
+	}
+	cmd.AddCommand(worker)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return onStage(cmd, func(ctx context.Context, screen rehearsal.Screen) error {
+			return rehearsal.Demo(ctx, screen, []string{cmd.Name(), worker.Name()})
+		})
+	}
+	return cmd
+}
+
+// onStage lets a rehearsal clean up after Ctrl-C, a lost terminal or a closed
+// pipe. A second signal ends it at once.
+func onStage(cmd *cobra.Command, play func(context.Context, rehearsal.Screen) error) error {
+	ctx, interrupt := context.WithCancelCause(cmd.Context())
+	defer interrupt(nil)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	surviveClosedOutput()
+	go func() {
+		received := <-signals
+		signal.Reset(syscall.SIGINT, syscall.SIGTERM)
+		interrupt(exitError{128 + int(received.(syscall.Signal)), errors.New("interrupted")})
+	}()
+	err := play(ctx, rehearsal.Screen{Out: cmd.OutOrStdout(), Palette: timeline.PaletteFor(os.Stdout)})
+	if interrupted, ok := errors.AsType[exitError](context.Cause(ctx)); ok && err != nil {
+		return exitError{interrupted.code, err}
+	}
+	return err
+}

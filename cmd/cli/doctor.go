@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/subosito/gotenv"
+
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/cli/doctor"
+)
+
+func newDoctor() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "doctor",
+		GroupID: groupSetUp,
+		Short:   "Test this instance's set-up, and change nothing",
+		Long: "Test what a drain will need: IMDS, credentials, the group and its hook, each step, and\n" +
+			"the daemon. What is wrong comes with a command that mends it. A failure exits 1; a\n" +
+			"warning does not.",
+		Example: "  sudo lastcall doctor",
+		Args:    noArguments,
+	}
+	file := configFlag(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// What is tested has to be what the daemon uses: its proxy, its endpoints.
+		environment := filepath.Join(filepath.Dir(cmp.Or(*file, config.DefaultFile)), "environment")
+		if err := gotenv.Load(environment); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			// The cause can quote a line, and that may hold a password.
+			return exitError{exitBadConfig, fmt.Errorf("cannot read %s as lines of KEY=value; try sudo, or mend it", environment)}
+		}
+		cfg, err := loadConfig(*file)
+		if err != nil {
+			return err
+		}
+		session, err := cloud.Load(cmd.Context())
+		if err != nil {
+			return err
+		}
+		report := doctor.Examine(cmd.Context(), cfg, session)
+		if *asJSON {
+			out := json.NewEncoder(cmd.OutOrStdout())
+			out.SetIndent("", "  ")
+			out.SetEscapeHTML(false)
+			err = out.Encode(report)
+		} else {
+			_, err = cmd.OutOrStdout().Write([]byte(report.String()))
+		}
+		if err == nil && !report.OK {
+			return exitError{code: exitFailure}
+		}
+		return err
+	}
+	return cmd
+}

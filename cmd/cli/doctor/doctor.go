@@ -1,0 +1,132 @@
+// Package doctor tests an instance's set-up while there is still time to mend it.
+// It only reads.
+package doctor
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"go.uber.org/zap"
+
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/finding"
+	"github.com/lastcalld/lastcall/hooks"
+)
+
+const (
+	// checkTimeout leaves room to retry a call that was throttled or lost.
+	checkTimeout = 8 * time.Second
+	// wrapUp is for a check that is out of time to say what it was waiting for.
+	wrapUp = time.Second
+)
+
+type findings = []finding.Finding
+
+type check struct {
+	name string
+	run  func(context.Context) findings
+}
+
+// An exam is what has been learnt so far. The checks that learn it run one after
+// another, and the rest only read it.
+type exam struct {
+	cfg      config.Config
+	session  *cloud.Session
+	instance cloud.Instance
+	aws      aws.Config
+	scaling  *hooks.Client
+	member   hooks.Membership
+}
+
+// Examine runs every check. One that others depend on stops them if it fails, so
+// that a single cause gives a single failure.
+func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Report {
+	e := &exam{cfg: cfg, session: session}
+	var report Report
+	basics := []check{{"imds", e.identify}, {"credentials", e.credentials}, {"group", e.findGroup}}
+	passed := 0
+	for _, basic := range basics {
+		// These write to e, so they are waited for. Each is one call that heeds ctx.
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		found := basic.run(ctx)
+		cancel()
+		report.add(basic.name, found)
+		if slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Level == finding.Failure }) {
+			break
+		}
+		passed++
+	}
+	reachesAWS, knowsGroup := passed >= 2, passed == len(basics)
+
+	var checks []check
+	later := func(possible bool, name string, run func(context.Context) findings) {
+		if possible {
+			checks = append(checks, check{name, run})
+		} else {
+			report.Skipped = append(report.Skipped, name)
+		}
+	}
+	for _, basic := range basics[min(passed+1, len(basics)):] {
+		later(false, basic.name, nil)
+	}
+	if knowsGroup && e.member.Group == "" {
+		later(true, "fleet", e.fleet)
+	} else {
+		later(knowsGroup, "hook", e.hook)
+		later(knowsGroup, "lifecycle", e.targetState)
+		later(knowsGroup, "scaling", e.groupSettings)
+	}
+	for _, spec := range cfg.Steps {
+		later(reachesAWS || len(spec.Step.Permissions()) == 0 && passed > 0, "step "+spec.Name, func(ctx context.Context) findings {
+			found := spec.Step.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
+			if why := cfg.WhyNeverRun(spec); why != "" {
+				found = append(found, finding.Warn("never runs: %s", why))
+			}
+			return found
+		})
+	}
+	later(reachesAWS, "permissions", e.permissions)
+	later(true, "time", e.timeBudget)
+	later(true, "daemon", e.daemon)
+
+	results := make([]findings, len(checks))
+	var wg sync.WaitGroup
+	for i, c := range checks {
+		wg.Go(func() { results[i] = bounded(ctx, c) })
+	}
+	wg.Wait()
+	for i, c := range checks {
+		report.add(c.name, results[i])
+	}
+	report.OK = report.count(finding.Failure) == 0
+	return report
+}
+
+// bounded gives up on a check that is stuck where no context reaches, as on a
+// dead network mount.
+func bounded(ctx context.Context, c check) findings {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	done := make(chan findings, 1)
+	go func() { done <- c.run(ctx) }()
+	select {
+	case found := <-done:
+		return found
+	case <-time.After(checkTimeout + wrapUp):
+		return findings{finding.Fail("the check did not finish within %s", checkTimeout)}
+	}
+}
+
+// read retries a call until it works or the check is out of time.
+func read[Result any](ctx context.Context, call func(context.Context) (Result, error)) (result Result, err error) {
+	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) (err error) {
+		result, err = call(ctx)
+		return err
+	})
+	return result, err
+}

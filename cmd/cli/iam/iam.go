@@ -1,0 +1,133 @@
+// Package iam writes the least IAM policy that a config needs.
+package iam
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lastcalld/lastcall/agent/cloudwatch"
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/cli/consume"
+	"github.com/lastcalld/lastcall/hooks"
+)
+
+// Options are what a config does not say.
+type Options struct {
+	Group     string   // a name or a pattern; empty is any group
+	Fleet     bool     // the instances are in no group
+	Queues    []string // URLs that lastcall consume reads
+	Terminate bool     // lastcall drain --terminate is used
+	Partition string   // empty is "aws"
+}
+
+// A Policy marshals to an IAM policy document.
+type Policy struct {
+	Version   string
+	Statement []Statement
+}
+
+// A Statement is one entry of a Policy.
+type Statement struct {
+	Effect    string
+	Action    []string
+	Resource  []string
+	Condition Condition `json:",omitempty"`
+}
+
+// A Condition holds values by operator and key.
+type Condition map[string]map[string][]string
+
+// For returns the policy for a config. The same needs always give the same text.
+func For(cfg config.Config, opts Options) (Policy, error) {
+	group := cmp.Or(opts.Group, "*")
+	if opts.Fleet {
+		group = ""
+	}
+	needed := hooks.Permissions(hooks.Needs{
+		Group: group, Outside: opts.Group == "",
+		Protection: cfg.Protection.Mode != config.ModeNever,
+		Terminate:  opts.Terminate || cfg.Rebalance.Action == config.RebalanceReplace,
+	})
+	needed = append(needed, cloudwatch.Permissions(cfg.CloudWatch)...)
+	for _, spec := range cfg.Steps {
+		needed = append(needed, spec.Step.Permissions()...)
+	}
+	for _, queue := range opts.Queues {
+		consuming, err := consume.Permissions(queue)
+		if err != nil {
+			return Policy{}, err
+		}
+		needed = append(needed, consuming...)
+	}
+	return Policy{Version: "2012-10-17", Statement: merge(needed, cmp.Or(opts.Partition, "aws"))}, nil
+}
+
+// merge joins the resources of each action, and then the actions that have the
+// same resources. Neither allows anything that no permission asked for.
+func merge(permissions []cloud.Permission, partition string) (merged []Statement) {
+	byAction := map[string]Statement{}
+	for _, permission := range permissions {
+		condition := conditionOf(permission)
+		for _, action := range permission.Actions {
+			key := fmt.Sprintf("%s %q", action, condition)
+			resources := byAction[key].Resource
+			for _, resource := range permission.Resources {
+				resources = append(resources, inPartition(resource, partition))
+			}
+			byAction[key] = Statement{"Allow", []string{action}, resources, condition}
+		}
+	}
+	byResources := map[string]int{}
+	for _, key := range slices.Sorted(maps.Keys(byAction)) {
+		s := byAction[key]
+		s.Resource = slices.Compact(slices.Sorted(slices.Values(s.Resource)))
+		if slices.Contains(s.Resource, "*") {
+			s.Resource = []string{"*"}
+		}
+		scope := fmt.Sprintf("%q %q", s.Resource, s.Condition)
+		if i, ok := byResources[scope]; ok {
+			merged[i].Action = append(merged[i].Action, s.Action...)
+		} else {
+			byResources[scope] = len(merged)
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+func conditionOf(permission cloud.Permission) Condition {
+	condition := Condition{}
+	for _, each := range permission.Conditions {
+		if condition[each.Operator] == nil {
+			condition[each.Operator] = map[string][]string{}
+		}
+		condition[each.Operator][each.Key] = each.Values
+	}
+	return condition
+}
+
+func inPartition(resource, partition string) string {
+	for _, prefix := range []string{"arn:aws:", "arn:*:"} {
+		if rest, ok := strings.CutPrefix(resource, prefix); ok {
+			return "arn:" + partition + ":" + rest
+		}
+	}
+	return resource
+}
+
+// Writes lists the policy's actions that change something.
+func (p Policy) Writes() (actions []string) {
+	for _, statement := range p.Statement {
+		for _, action := range statement.Action {
+			if !strings.Contains(action, ":Describe") && !strings.Contains(action, ":Get") && !strings.Contains(action, ":List") {
+				actions = append(actions, action)
+			}
+		}
+	}
+	slices.Sort(actions)
+	return slices.Compact(actions)
+}

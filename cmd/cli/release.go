@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastcalld/lastcall/agent/daemon"
+	"github.com/lastcalld/lastcall/cloud"
+)
+
+// releasePatience keeps a package's removal from hanging on AWS.
+const releasePatience = 20 * time.Second
+
+func newRelease() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "release", GroupID: groupOperate, Args: noArguments,
+		Short: "Clear the protection that a stopped daemon owns",
+		Long: "Clear the scale-in protection that the daemon has set, once the daemon is stopped for good.\n" +
+			"Removing the package does this.",
+	}
+	file := configFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := loadConfig(*file)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), releasePatience)
+		defer cancel()
+		session, err := cloud.Load(ctx)
+		if err != nil {
+			return err
+		}
+		released, err := daemon.Release(ctx, cfg, session)
+		if released {
+			fmt.Fprintln(cmd.OutOrStdout(), "scale-in protection is off")
+		}
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,117 @@
+// Package recipes tests the pages in docs/recipes. Configs, scripts, units, policies
+// and AWS settings are all read from the page, so a test fails if the page is wrong.
+package recipes
+
+import (
+	"flag"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/rig"
+)
+
+func TestMain(m *testing.M) {
+	// The slow tests wait out real TTLs, and need no core meanwhile.
+	_ = flag.Set("test.parallel", "8")
+	rig.Main(m)
+}
+
+// A recipe is a page, and the comment that heads one of its configs.
+type recipe struct{ page, config string }
+
+var (
+	queueWorkers          = recipe{"queue-workers.md", "# /etc/lastcall/config.yaml"}
+	ciRunners             = recipe{"ci-runners.md", "# /etc/lastcall/config.yaml"}
+	webServers            = recipe{"web-tier.md", "config.yaml on a web server"}
+	ecsHosts              = recipe{"web-tier.md", "config.yaml on an ECS host"}
+	launch                = recipe{"spot-fleet.md", "config.yaml for launch\n"}
+	launchBeforeTerminate = recipe{"spot-fleet.md", "config.yaml for launch-before-terminate"}
+)
+
+// A page is the code blocks of a recipe.
+type page struct {
+	t      *testing.T
+	blocks []string
+	config string
+}
+
+var fenced = regexp.MustCompile("(?ms)^```\\w+\n(.*?)^```")
+
+// read returns the page with its paths moved into dir, and its programs left to PATH.
+func (r recipe) read(t *testing.T, dir string) page {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/recipes/" + r.page)
+	must(t, err)
+	moved := strings.NewReplacer("/usr/bin/", "", "/usr/local/bin/", dir+"/bin/", "/var/log/", dir+"/log/", "/mnt/", dir+"/")
+	p := page{t: t}
+	for _, match := range fenced.FindAllStringSubmatch(string(text), -1) {
+		p.blocks = append(p.blocks, moved.Replace(match[1]))
+	}
+	p.config = p.block(r.config)
+	return p
+}
+
+// block returns the one block that has this text.
+func (p page) block(text string) (found string) {
+	p.t.Helper()
+	for _, block := range p.blocks {
+		if strings.Contains(block, text) {
+			if found != "" {
+				p.t.Fatalf("several blocks have %q", text)
+			}
+			found = block
+		}
+	}
+	if found == "" {
+		p.t.Fatalf("no block has %q", text)
+	}
+	return found
+}
+
+// find returns what a pattern's group first matches in the blocks.
+func (p page) find(pattern string) string {
+	p.t.Helper()
+	match := regexp.MustCompile(pattern).FindStringSubmatch(strings.Join(p.blocks, ""))
+	if match == nil {
+		p.t.Fatalf("nothing on the page matches %s", pattern)
+	}
+	return match[1]
+}
+
+func (p page) seconds(after string) time.Duration {
+	p.t.Helper()
+	n, err := strconv.Atoi(p.find(regexp.QuoteMeta(after) + `(\d+)`))
+	must(p.t, err)
+	return time.Duration(n) * time.Second
+}
+
+// execStart returns the unit's command, for a shell.
+func (p page) execStart() string { return "exec " + p.find(`ExecStart=((?:.*\\\n)*.+)`) }
+
+// group returns the group that the page's aws commands set up.
+func (p page) group() fake.GroupOptions {
+	p.t.Helper()
+	commands := p.block("put-lifecycle-hook")
+	opts := fake.GroupOptions{
+		Name:              p.find(`--auto-scaling-group-name (\S+)`),
+		CapacityRebalance: strings.Contains(commands, "--capacity-rebalance"),
+		Reuse:             strings.Contains(commands, "ReuseOnScaleIn=true"),
+		Hooks:             []fake.Hook{{Name: p.find(`--lifecycle-hook-name (\S+)`), Heartbeat: p.seconds("--heartbeat-timeout ")}},
+	}
+	if strings.Contains(commands, "put-warm-pool") {
+		opts.WarmPool = fake.Lifecycle("Warmed:" + p.find(`--pool-state (\S+)`))
+	}
+	return opts
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
