@@ -80,7 +80,7 @@ type Loop struct {
 	clients      map[agent.Client]*client
 	followers    map[*Stream]struct{}
 	queues       map[string]*queue.Queue
-	kept         map[api.Message]*task
+	kept         map[api.Message]*queue.Lease
 	steps        map[string]*stepTask
 }
 
@@ -97,7 +97,7 @@ func New(opts Options) *Loop {
 		inbox:   make(chan agent.Event), settled: make(chan struct{}), stopped: make(chan struct{}), woke: make(chan struct{}, 1),
 		aws:     opts.Session.AWS(""), // a job's message cannot wait until the instance is known
 		clients: map[agent.Client]*client{}, followers: map[*Stream]struct{}{},
-		queues: map[string]*queue.Queue{}, kept: map[api.Message]*task{}, steps: map[string]*stepTask{},
+		queues: map[string]*queue.Queue{}, kept: map[api.Message]*queue.Lease{}, steps: map[string]*stepTask{},
 	}
 	opts.Found = agent.Found{}
 	l.opts = opts

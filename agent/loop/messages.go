@@ -15,51 +15,31 @@ import (
 // After it the message's lease is soon over anyway.
 const returnPatience = 15 * time.Second
 
-// A task is a goroutine that can be ended and waited for.
-type task struct {
-	end  context.CancelCauseFunc
-	done chan struct{}
-}
-
-func (l *Loop) queue(url string) *queue.Queue {
+// keep returns the message's lease, which it starts if there is none.
+func (l *Loop) keep(message api.Message) *queue.Lease {
+	url := message.QueueURL
 	if l.queues[url] == nil {
 		l.queues[url] = queue.New(l.aws, url)
 	}
-	return l.queues[url]
-}
-
-func (l *Loop) keep(message api.Message) {
-	if l.kept[message] != nil {
-		return
-	}
-	ctx, end := context.WithCancelCause(l.ctx)
-	keeping, source := &task{end, make(chan struct{})}, l.queue(message.QueueURL)
-	l.kept[message] = keeping
-	l.tasks.Go(func() {
-		defer close(keeping.done)
-		source.Keep(ctx, message.ReceiptHandle, func(err error) {
-			l.opts.Log.Warn("cannot keep a message invisible", zap.String("queue", source.URL), zap.Error(err))
+	if l.kept[message] == nil {
+		l.kept[message] = l.queues[url].Keep(l.ctx, message.ReceiptHandle, func(err error) {
+			l.opts.Log.Warn("cannot keep a message invisible", zap.String("queue", url), zap.Error(err))
 		})
-	})
+		l.tasks.Go(l.kept[message].Wait)
+	}
+	return l.kept[message]
 }
 
 func (l *Loop) release(release agent.ReleaseMessage) {
-	keeping := l.kept[release.Message]
-	if keeping != nil {
-		keeping.end(nil)
-		delete(l.kept, release.Message)
+	lease := l.keep(release.Message)
+	lease.Stop()
+	delete(l.kept, release.Message)
+	if release.Return {
+		l.tasks.Go(func() {
+			ctx, cancel := context.WithTimeout(l.ctx, returnPatience)
+			defer cancel()
+			err := lease.Return(ctx, 0)
+			l.post(func(m *agent.Machine) { m.MessageReturned(release.Job, err) })
+		})
 	}
-	if !release.Return {
-		return
-	}
-	source := l.queue(release.Message.QueueURL)
-	l.tasks.Go(func() {
-		if keeping != nil {
-			<-keeping.done // a late extension would hide it again
-		}
-		ctx, cancel := context.WithTimeout(l.ctx, returnPatience)
-		defer cancel()
-		err := source.Return(ctx, release.Message.ReceiptHandle)
-		l.post(func(m *agent.Machine) { m.MessageReturned(release.Job, err) })
-	})
 }

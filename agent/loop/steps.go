@@ -27,7 +27,8 @@ const reportPoll = 10 * time.Millisecond
 
 // A stepTask is one call of a step's Run, Restore or Enter. It is the step's drain.Host.
 type stepTask struct {
-	task
+	end    context.CancelCauseFunc
+	done   chan struct{}
 	loop   *Loop
 	change agent.Change // names the step and its drain
 	kill   context.CancelCauseFunc
@@ -93,7 +94,7 @@ func (l *Loop) startStep(change agent.Change, instance cloud.Instance, limits dr
 ) {
 	killed, kill := context.WithCancelCause(l.ctx)
 	ctx, end := context.WithCancelCause(killed)
-	started := &stepTask{task: task{end, make(chan struct{})}, loop: l, change: change, kill: kill, turn: make(chan struct{})}
+	started := &stepTask{end: end, done: make(chan struct{}), loop: l, change: change, kill: kill, turn: make(chan struct{})}
 	started.schedule(limits)
 	env := &drain.Env{
 		Instance: instance, AWS: l.aws, Log: l.opts.Log.With(zap.String("step", change.Step)),

@@ -18,11 +18,11 @@ import (
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
-// Lease is how long a message is hidden at a time. What is left of it at a
+// LeaseTime is how long a message is hidden at a time. What is left of it at a
 // renewal outlasts a restart of the daemon, yet a dead host strands nothing for long.
-const Lease = time.Minute
+const LeaseTime = time.Minute
 
-const renewEvery = Lease / 3
+const renewEvery = LeaseTime / 3
 
 // ErrTwelveHours says that a message can be hidden no longer.
 var ErrTwelveHours = errors.New("SQS hides a message for 12 hours at most, and will deliver this one again within a minute")
@@ -42,18 +42,64 @@ func New(cfg aws.Config, queueURL string) *Queue {
 	})}
 }
 
-// Keep hides a message, at once and again and again, until ctx ends, the message
-// is gone or its 12 hours are used up. It calls failed for the first of each run
-// of failures, and keeps trying. It lets a call in flight finish, so a Return
-// that follows is not undone.
-func (q *Queue) Keep(ctx context.Context, receiptHandle string, failed func(error)) {
+// A Lease keeps one message hidden in the background. It ends at Stop or Return, when
+// its context ends, or when the message is gone or its 12 hours are used up.
+type Lease struct {
+	queue  *Queue
+	handle string
+	stop   context.CancelFunc
+	done   chan struct{}
+}
+
+// Keep hides a message now, and keeps it hidden. It calls failed for the first of
+// each run of failures, and keeps trying.
+func (q *Queue) Keep(ctx context.Context, receiptHandle string, failed func(error)) *Lease {
+	return q.lease(ctx, receiptHandle, 0, failed)
+}
+
+// KeepReceived is Keep for a message that was just received with a visibility
+// timeout of LeaseTime. For a short job it makes no call at all.
+func (q *Queue) KeepReceived(ctx context.Context, receiptHandle string, failed func(error)) *Lease {
+	return q.lease(ctx, receiptHandle, renewEvery, failed)
+}
+
+func (q *Queue) lease(ctx context.Context, receiptHandle string, firstRenewal time.Duration, failed func(error)) *Lease {
+	ctx, stop := context.WithCancel(ctx)
+	l := &Lease{q, receiptHandle, stop, make(chan struct{})}
+	go func() {
+		defer close(l.done)
+		when.Sleep(ctx, firstRenewal)
+		q.renew(ctx, receiptHandle, failed)
+	}()
+	return l
+}
+
+// Stop ends the renewals. Unless it is deleted, the message comes back within LeaseTime.
+func (l *Lease) Stop() { l.stop() }
+
+// Wait returns when the lease has ended and none of its calls is under way.
+func (l *Lease) Wait() { <-l.done }
+
+// Return makes the message visible again after delay, trying until ctx ends. A
+// message that is gone is no error.
+func (l *Lease) Return(ctx context.Context, delay time.Duration) error {
+	l.Stop()
+	l.Wait() // a late renewal would hide the message again
+	_, err := cloud.Retry(ctx, l.queue.Client.ChangeMessageVisibility, l.queue.visibility(l.handle, delay))
+	if gone(err) || malformed(err) {
+		return nil
+	}
+	return redact(err, l.handle)
+}
+
+func (q *Queue) renew(ctx context.Context, receiptHandle string, failed func(error)) {
 	backoff := when.Backoff{First: 200 * time.Millisecond, Limit: 5 * time.Second}
 	var hiddenUntil time.Time
 	for failures := 0; ctx.Err() == nil; {
-		err := q.hide(ctx, receiptHandle, Lease)
+		err := q.hide(ctx, receiptHandle, LeaseTime)
 		switch {
 		case err == nil:
-			failures, hiddenUntil = 0, time.Now().Add(Lease)
+			failures, hiddenUntil = 0, time.Now().Add(LeaseTime)
 			when.Sleep(ctx, renewEvery)
 		case gone(err):
 			return
@@ -73,38 +119,16 @@ func (q *Queue) Keep(ctx context.Context, receiptHandle string, failed func(erro
 	}
 }
 
-// KeepReceived is Keep for a message that was just received with a visibility
-// timeout of Lease. For a short job it makes no call at all.
-func (q *Queue) KeepReceived(ctx context.Context, receiptHandle string, failed func(error)) {
-	when.Sleep(ctx, renewEvery)
-	q.Keep(ctx, receiptHandle, failed)
-}
-
 // takeWhatIsLeft searches for the longest time that SQS still grants. It refuses
 // too long a one without saying what is left, and we did not see the receive.
 func (q *Queue) takeWhatIsLeft(ctx context.Context, receiptHandle string, granted time.Duration) {
-	for refused := Lease; refused-granted > time.Second && ctx.Err() == nil; {
+	for refused := LeaseTime; refused-granted > time.Second && ctx.Err() == nil; {
 		if try := (granted + refused) / 2; q.hide(ctx, receiptHandle, try) == nil {
 			granted = try
 		} else {
 			refused = try
 		}
 	}
-}
-
-// Return makes a message visible again, trying until ctx ends. One that is gone
-// is no error.
-func (q *Queue) Return(ctx context.Context, receiptHandle string) error {
-	return q.ReturnAfter(ctx, receiptHandle, 0)
-}
-
-// ReturnAfter is Return for a message that is to stay hidden for delay more.
-func (q *Queue) ReturnAfter(ctx context.Context, receiptHandle string, delay time.Duration) error {
-	_, err := cloud.Retry(ctx, q.Client.ChangeMessageVisibility, q.visibility(receiptHandle, delay))
-	if gone(err) || malformed(err) {
-		return nil
-	}
-	return redact(err, receiptHandle)
 }
 
 // Delete deletes a message, trying until ctx ends.

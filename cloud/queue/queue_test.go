@@ -21,6 +21,7 @@ type job struct {
 	source   *fake.Queue
 	queue    *queue.Queue
 	handle   string
+	lease    *queue.Lease
 	failures []error
 }
 
@@ -35,11 +36,12 @@ func withJob(t *testing.T, story func(*testing.T, *job)) {
 	})
 }
 
-// keep keeps the message for d, and returns when Keep does.
+// keep keeps the message for d, and returns when the lease has ended.
 func (j *job) keep(t *testing.T, d time.Duration) {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	defer cancel()
-	j.queue.Keep(ctx, j.handle, func(err error) { j.failures = append(j.failures, err) })
+	j.lease = j.queue.Keep(ctx, j.handle, func(err error) { j.failures = append(j.failures, err) })
+	j.lease.Wait()
 }
 
 // hiddenFor is zero for a message that has come back, however briefly.
@@ -56,7 +58,7 @@ func TestAMessageStaysHiddenForHoursAndOutlastsARestart(t *testing.T) {
 		if left := j.hiddenFor(); left < 40*time.Second || left > time.Minute || j.failures != nil {
 			t.Errorf("hidden for %s more, after the failures %v", left, j.failures)
 		}
-		if err := j.queue.Return(t.Context(), j.handle); err != nil || j.hiddenFor() != 0 {
+		if err := j.lease.Return(t.Context(), 0); err != nil || j.hiddenFor() != 0 {
 			t.Errorf("Return: %v, and hidden for %s", err, j.hiddenFor())
 		}
 	})
@@ -109,7 +111,7 @@ func TestAMessageThatIsGoneIsNoFailure(t *testing.T) {
 		withJob(t, func(t *testing.T, j *job) {
 			lose(t, j)
 			j.keep(t, time.Hour)
-			if err := j.queue.Return(t.Context(), j.handle); err != nil || j.failures != nil || j.Count(change) != 2 {
+			if err := j.lease.Return(t.Context(), 0); err != nil || j.failures != nil || j.Count(change) != 2 {
 				t.Errorf("%s: Return: %v, Keep: %v, in %d calls", name, err, j.failures, j.Count(change))
 			}
 		})
@@ -120,7 +122,7 @@ func TestAShortJobCostsNoCall(t *testing.T) {
 	withJob(t, func(t *testing.T, j *job) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		j.queue.KeepReceived(ctx, j.handle, func(err error) { t.Error(err) })
+		j.queue.KeepReceived(ctx, j.handle, func(err error) { t.Error(err) }).Wait()
 		if calls := j.Count(change); calls != 0 {
 			t.Errorf("%d calls", calls)
 		}

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -30,10 +29,10 @@ const (
 // A message is kept hidden until one of delete, giveBack and retryLater.
 type message struct {
 	types.Message
-	id, handle  string
-	queue       *source
-	received    time.Time
-	stopKeeping func()
+	id, handle string
+	queue      *source
+	received   time.Time
+	lease      *queue.Lease
 }
 
 func (q *source) keep(received types.Message) *message {
@@ -41,20 +40,12 @@ func (q *source) keep(received types.Message) *message {
 		Message: received, id: aws.ToString(received.MessageId), handle: aws.ToString(received.ReceiptHandle),
 		queue: q, received: time.Now(),
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var keeping sync.WaitGroup
-	keeping.Go(func() {
-		q.KeepReceived(ctx, m.handle, func(err error) { m.logf("cannot be kept hidden: %v", err) })
-	})
-	m.stopKeeping = func() {
-		cancel()
-		keeping.Wait()
-	}
+	m.lease = q.KeepReceived(context.Background(), m.handle, func(err error) { m.logf("cannot be kept hidden: %v", err) })
 	return m
 }
 
 func (m *message) delete() {
-	defer m.stopKeeping()
+	defer m.lease.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), deleteLimit)
 	defer cancel()
 	if err := m.queue.Delete(ctx, m.handle); err != nil {
@@ -73,11 +64,10 @@ func (m *message) retryLater(why string) {
 
 // release tries for one lease, after which the message comes back by itself.
 func (m *message) release(delay time.Duration, news string) {
-	m.stopKeeping()
 	m.logf("%s", news)
-	ctx, cancel := context.WithTimeout(context.Background(), queue.Lease)
+	ctx, cancel := context.WithTimeout(context.Background(), queue.LeaseTime)
 	defer cancel()
-	if err := m.queue.ReturnAfter(ctx, m.handle, delay); err != nil {
+	if err := m.lease.Return(ctx, delay); err != nil {
 		m.logf("could not be given back, and will come back by itself: %v", err)
 	}
 }

@@ -98,7 +98,7 @@ func (q *source) receive(ctx context.Context, n int) ([]*message, error) {
 		QueueUrl:                    &q.URL,
 		MaxNumberOfMessages:         int32(n),
 		WaitTimeSeconds:             int32(q.poll / time.Second),
-		VisibilityTimeout:           int32(queue.Lease / time.Second),
+		VisibilityTimeout:           int32(queue.LeaseTime / time.Second),
 		MessageAttributeNames:       []string{"All"},
 		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 	})
