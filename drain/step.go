@@ -29,19 +29,33 @@ type Type struct {
 }
 
 // A Step is one configured piece of a drain. It holds options only, so that it
-// can run any number of times.
+// can run any number of times. Run is all that it needs; it takes part in more by
+// implementing the other interfaces in this file.
 type Step interface {
-	// Validate checks the options, and touches nothing. Each error starts with the
-	// key at fault, as in "unit: ...", and several are joined with errors.Join.
-	Validate() error
-	// Permissions lists what Run, Restore, Enter and Check need from IAM.
-	Permissions() []cloud.Permission
-	// Check tests, read-only, that Run would work on this instance.
-	Check(ctx context.Context, env *Env) []finding.Finding
 	// Run does the work. When ctx ends it must wrap up, and when env.Kill ends it
 	// must return at once. After a restart of the daemon it is run again, with
 	// what it saved.
 	Run(ctx context.Context, env *Env) error
+}
+
+// A Validator is a step whose options can be wrong. A config with one that fails
+// does not load.
+type Validator interface {
+	// Validate checks the options, and touches nothing. Each error starts with the
+	// key at fault, as in "unit: ...", and several are joined with errors.Join.
+	Validate() error
+}
+
+// An AWSCaller is a step that needs permissions, which iam-policy then grants.
+type AWSCaller interface {
+	// Permissions lists what all of the step's methods need from IAM.
+	Permissions() []cloud.Permission
+}
+
+// A Checker is a step that doctor can test.
+type Checker interface {
+	// Check tests, read-only, that Run would work on this instance.
+	Check(ctx context.Context, env *Env) []finding.Finding
 }
 
 // A Restorer is a step that can undo itself.
@@ -88,4 +102,22 @@ type Spec struct {
 	Timeout time.Duration // zero is none
 	Reasons []Reason      // empty is all
 	Step    Step
+	// TimeoutGiven says that Timeout is the config's own, and not the type's default.
+	TimeoutGiven bool
+}
+
+// Permissions lists what the step needs from IAM, if anything.
+func (s Spec) Permissions() []cloud.Permission {
+	if caller, ok := s.Step.(AWSCaller); ok {
+		return caller.Permissions()
+	}
+	return nil
+}
+
+// Check returns what the step finds on this instance.
+func (s Spec) Check(ctx context.Context, env *Env) []finding.Finding {
+	if checker, ok := s.Step.(Checker); ok {
+		return checker.Check(ctx, env)
+	}
+	return []finding.Finding{finding.Pass("is configured; a %s step has no test of its own", s.Type.Name)}
 }

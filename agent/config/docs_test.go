@@ -100,7 +100,7 @@ func TestEveryExampleLoads(t *testing.T) {
 				example = "steps:\n" + example
 			}
 			loaded++
-			if _, err := Parse(name, []byte(example)); err != nil {
+			if _, err := Parse(name, []byte(example), steps.Types); err != nil {
 				t.Errorf("%v\nin:\n%s", err, example)
 			}
 		}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/viper"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lastcalld/lastcall/drain"
 )
 
 // Limits, for all files together. A config past one is refused.
@@ -29,8 +31,8 @@ const envPrefix = "LASTCALL_"
 // Load reads file, then the files in conf.d beside it, then the LASTCALL_*
 // variables. An empty name means DefaultFile, which may be absent. The error
 // lists every problem.
-func Load(file string) (Config, error) {
-	l := newLoader()
+func Load(file string, types []drain.Type) (Config, error) {
+	l := newLoader(types)
 	main := cmp.Or(file, DefaultFile)
 	if _, err := os.Lstat(main); file != "" || !errors.Is(err, fs.ErrNotExist) {
 		l.readFile(main)
@@ -47,8 +49,8 @@ func Load(file string) (Config, error) {
 }
 
 // Parse reads one YAML text, and no other file or variable. Errors call it name.
-func Parse(name string, text []byte) (Config, error) {
-	l := newLoader()
+func Parse(name string, text []byte, types []drain.Type) (Config, error) {
+	l := newLoader(types)
 	l.readText(name, text)
 	return l.finish()
 }
@@ -73,8 +75,8 @@ type loader struct {
 	size     int
 }
 
-func newLoader() *loader {
-	return &loader{settings: viper.New()}
+func newLoader(types []drain.Type) *loader {
+	return &loader{reader: reader{types: types}, settings: viper.New()}
 }
 
 func (l *loader) readFolder(folder string) {

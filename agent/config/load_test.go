@@ -14,6 +14,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/command"
 	"github.com/lastcalld/lastcall/drain/route53"
@@ -30,7 +31,7 @@ func sample(t testing.TB) string {
 
 func parse(t *testing.T, text string) config.Config {
 	t.Helper()
-	cfg, err := config.Parse("c.yaml", []byte(text))
+	cfg, err := loader.Parse("c.yaml", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +87,7 @@ func TestSettingsAndStepsAreRead(t *testing.T) {
 	got := cfg.Steps[2]
 	got.Type = drain.Type{}
 	want := drain.Spec{
-		Name: "checkpoint", Phase: drain.Cordon, After: []string{"route53"}, Timeout: 45 * time.Second, Reasons: []drain.Reason{drain.Spot, drain.Manual},
+		Name: "checkpoint", Phase: drain.Cordon, After: []string{"route53"}, Timeout: 45 * time.Second, TimeoutGiven: true, Reasons: []drain.Reason{drain.Spot, drain.Manual},
 		Step: &command.Step{Command: []drain.Template{"/usr/local/bin/checkpoint", "--now", "two words"}, Env: []string{"Token=hunter2"}},
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -154,7 +155,7 @@ func TestDropInsAndThenVariablesOverrideTheFile(t *testing.T) {
 	for _, name := range []string{"REASON", "DEADLINE", "INSTANCE_ID", "JOB_ID", "MESSAGE_ID", "RECEIVE_COUNT", "DRAIN_ID", "STEP"} {
 		t.Setenv("LASTCALL_"+name, "for a child")
 	}
-	cfg, err := config.Load(file)
+	cfg, err := loader.Load(file)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -172,7 +173,7 @@ func TestProblemsOfEveryLayerAreListedAtOnce(t *testing.T) {
 	t.Setenv("LASTCALL_PROTECTION_LINGER", "30")
 	t.Setenv("LASTCALL_LOG_LEVL", "debug")
 	t.Setenv("LASTCALL_WEBHOOKS", "https://hooks.example.com/hunter2")
-	_, err := config.Load(file)
+	_, err := loader.Load(file)
 	want := `the config has 6 problems:
   conf.d/a.yaml:2: listen: "9753" is not an address; write it like ":9753" or "127.0.0.1:9753", or "" for none
   conf.d/b.conf: is not read; end its name in .yaml, or in .disabled to leave it out
@@ -234,7 +235,7 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		strings.Repeat("#", config.MaxSize+1):                           `limit of 1 MiB`,
 		"steps:\n" + strings.Repeat("- type: elb\n", config.MaxSteps+1): `steps[256]: there are more steps than the limit`,
 	} {
-		_, err := config.Parse("c.yaml", []byte(text))
+		_, err := loader.Parse("c.yaml", []byte(text))
 		if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "\n") {
 			t.Errorf("%.80s\n got %s\nwant %s", text, got, want)
 		}
@@ -249,7 +250,7 @@ func TestSecretsStayOutOfErrorsAndExplanations(t *testing.T) {
 		"steps: [{type: command, run: a, env: [A=x,hunter2]}]", "steps: [{type: command, run: a, env: [*hunter2]}]",
 		"steps:\n- type: command\n  run: a\n  env: A=x,hunter2", "steps: [{type: command, run: a, A=hunter2}]",
 	} {
-		if _, err := config.Parse("c.yaml", []byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := loader.Parse("c.yaml", []byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s\ngave %v", text, err)
 		}
 	}
@@ -263,7 +264,7 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		cfg, err := config.Parse("c.yaml", text)
+		cfg, err := loader.Parse("c.yaml", text)
 		if err != nil {
 			if !strings.Contains(err.Error(), "c.yaml") {
 				t.Errorf("the error names no file: %v", err)
@@ -272,7 +273,7 @@ func FuzzParse(f *testing.F) {
 		}
 		cfg.Explain() // which plans a drain, and would never return from a cycle
 		for i, spec := range cfg.Steps {
-			if cfg.Plan().Spec(spec.Name) != &cfg.Steps[i] || spec.Step.Validate() != nil {
+			if cfg.Plan().Spec(spec.Name) != &cfg.Steps[i] || spec.Step.(drain.Validator).Validate() != nil {
 				t.Errorf("step %q is a duplicate or not valid", spec.Name)
 			}
 		}

@@ -1,8 +1,10 @@
-package config
+package config_test
 
 import (
 	"strings"
 	"testing"
+
+	"github.com/lastcalld/lastcall/agent/config/loader"
 )
 
 func TestCheckWarnsOfAStepThatNoNoticeWouldRun(t *testing.T) {
@@ -14,7 +16,7 @@ func TestCheckWarnsOfAStepThatNoNoticeWouldRun(t *testing.T) {
 		"steps: [{type: command, run: [a], reasons: [rebalance, spot]}]":                         false,
 		"steps: [{type: command, run: [a], reasons: [rebalance]}]\nrebalance: {action: replace}": false,
 	} {
-		cfg, err := Parse("c.yaml", []byte(yaml))
+		cfg, err := loader.Parse("c.yaml", []byte(yaml))
 		if err != nil {
 			t.Fatal(err)
 		}

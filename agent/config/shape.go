@@ -71,6 +71,9 @@ func (r *reader) value(at place, node *yaml.Node, want reflect.Type) any {
 		r.complain(at, `starts with "!", which YAML takes for a tag; quote the value`)
 	default:
 		value, err := scalar(at, text, want)
+		if at.rule == "steps.type" {
+			value, err = choose(text, r.typeNames())
+		}
 		if err == nil {
 			return value
 		}

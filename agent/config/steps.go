@@ -13,7 +13,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/steps"
 )
 
 // A stepNode is an item of "steps", kept until every file has been read.
@@ -50,8 +49,8 @@ func (s *step) place(key string) place {
 	return s.at.child(key, s.at.line)
 }
 
-func typeNames() (names []string) {
-	for _, typ := range steps.Types {
+func (r *reader) typeNames() (names []string) {
+	for _, typ := range r.types {
 		names = append(names, typ.Name)
 	}
 	return names
@@ -85,16 +84,16 @@ func (r *reader) step(from stepNode) *step {
 	r.decode(s.at, values, &common)
 	s.Name, s.After, s.Reasons = common.Name, common.After, common.Reasons
 	if s.find("type") < 0 {
-		r.complain(s.at, `has no "type:"; %s`, suggest("", typeNames()))
+		r.complain(s.at, `has no "type:"; %s`, suggest("", r.typeNames()))
 	}
-	index := slices.Index(typeNames(), common.Type)
+	index := slices.Index(r.typeNames(), common.Type)
 	if index < 0 {
 		return s
 	}
-	s.Type = steps.Types[index]
+	s.Type = r.types[index]
 	s.Phase, s.Timeout, s.Step = cmp.Or(common.Phase, s.Type.Phase), s.Type.Timeout, s.Type.New()
 	if values["timeout"] != nil {
-		s.Timeout = common.Timeout
+		s.Timeout, s.TimeoutGiven = common.Timeout, true
 	}
 	if values["reasons"] != nil && len(s.Reasons) == 0 {
 		r.complain(s.place("reasons"), "is empty; name the notices to run for, or remove it to run for all")
@@ -123,7 +122,11 @@ func (r *reader) decode(at place, values map[string]any, into any) {
 // validate places the step's own errors, but for those that only follow from a
 // key that was misspelt or could not be read.
 func (r *reader) validate(s *step, unread func(key string) bool) {
-	err := s.Step.Validate()
+	validator, ok := s.Step.(drain.Validator)
+	if !ok {
+		return
+	}
+	err := validator.Validate()
 	if err == nil {
 		return
 	}

@@ -71,8 +71,6 @@ func choices(key string) []string {
 		return words(Refuse, Proceed)
 	case "rebalance.action":
 		return words(RebalanceAuto, RebalanceNotify, RebalancePause, RebalanceReplace)
-	case "steps.type":
-		return typeNames()
 	case "steps.phase":
 		return words(drain.Phases...)
 	case "steps.reasons":

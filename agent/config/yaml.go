@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lastcalld/lastcall/drain"
 )
 
 // maxWork bounds the bytes visited, since aliases can repeat a value without
@@ -25,7 +27,8 @@ const maxKeys = 100
 // A reader checks YAML against the types it is meant for.
 type reader struct {
 	problems
-	work int
+	work  int
+	types []drain.Type
 }
 
 // parseYAML returns the file's one document, or nil if there is none to read.

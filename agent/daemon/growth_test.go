@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/fake/faketest"
 )
@@ -35,7 +35,7 @@ func TestNothingGrowsOverTenThousandJobs(t *testing.T) {
 	host := faketest.Loopback(t, faketest.NewCloud(t, fake.Options{CallLog: -1}).Standard())
 	queue := host.Cloud.AddQueue(fake.QueueOptions{})
 	queue.Send("work")
-	cfg, err := config.Parse("config", []byte("log: {level: debug}\nsteps: [{type: sqs, queue_url: "+queue.URL()+"}]"))
+	cfg, err := loader.Parse("config", []byte("log: {level: debug}\nsteps: [{type: sqs, queue_url: "+queue.URL()+"}]"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,13 +10,14 @@ import (
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
 )
 
 // A state that the machine cannot take would crash the daemon at every start.
 func FuzzStateFile(f *testing.F) {
-	cfg, err := config.Parse("config", []byte(`
+	cfg, err := loader.Parse("config", []byte(`
 steps:
   - {type: command, name: leave, phase: cordon, run: ["true"], restore: ["true"]}
   - {type: command, name: checkpoint, phase: cordon, run: ["true"], after: [leave]}

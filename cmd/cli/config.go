@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 )
 
 // configFlag adds --config. Its value is for loadConfig.
@@ -14,7 +15,7 @@ func configFlag(cmd *cobra.Command) *string {
 }
 
 func loadConfig(file string) (config.Config, error) {
-	cfg, err := config.Load(file)
+	cfg, err := loader.Load(file, extraSteps...)
 	if err != nil {
 		return cfg, exitError{exitBadConfig, err}
 	}

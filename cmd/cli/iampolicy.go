@@ -62,7 +62,7 @@ func newIAMPolicy() *cobra.Command {
 func warnOfWideSteps(w io.Writer, steps []drain.Spec) {
 	everyOfAKind := regexp.MustCompile(`:\*:\*:([a-z-]+)/\*$`)
 	for _, spec := range steps {
-		for _, permission := range spec.Step.Permissions() {
+		for _, permission := range spec.Permissions() {
 			writes := iam.Policy{Statement: []iam.Statement{{Action: permission.Actions}}}.Writes()
 			for _, resource := range permission.Resources {
 				if kind := everyOfAKind.FindStringSubmatch(resource); kind != nil && len(writes) > 0 {

@@ -4,9 +4,16 @@ package cli
 import (
 	"context"
 	"os"
+
+	"github.com/lastcalld/lastcall/drain"
 )
 
-// Main runs the command line, and exits.
-func Main() {
+// extraSteps are the step types that this program adds to the built-in ones.
+var extraSteps []drain.Type
+
+// Main runs the command line, and exits. A config may name the extra step types
+// as it does the built-in ones.
+func Main(extra ...drain.Type) {
+	extraSteps = extra
 	os.Exit(exitCode(newRoot().ExecuteContextC(context.Background())))
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/fake/faketest"
@@ -47,7 +47,7 @@ func (r recipe) tell(t *testing.T, plot func(s *story)) {
 // the steps that would act on the host.
 func (s *story) boot(instance *fake.Instance, standIns ...drain.Step) *sim.Node {
 	s.Helper()
-	cfg, err := config.Parse("the page", []byte(withAgent(s.config, s.ecsAgent.url)))
+	cfg, err := loader.Parse("the page", []byte(withAgent(s.config, s.ecsAgent.url)))
 	must(s.T, err)
 	for i, spec := range cfg.Steps {
 		if actor, ok := spec.Step.(drain.HostActor); ok && actor.ActsOnHost() {

@@ -82,8 +82,8 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 		later(knowsGroup, "scaling", e.groupSettings)
 	}
 	for _, spec := range cfg.Steps {
-		later(reachesAWS || len(spec.Step.Permissions()) == 0 && passed > 0, "step "+spec.Name, func(ctx context.Context) findings {
-			found := spec.Step.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
+		later(reachesAWS || len(spec.Permissions()) == 0 && passed > 0, "step "+spec.Name, func(ctx context.Context) findings {
+			found := spec.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
 			if why := cfg.WhyNeverRun(spec); why != "" {
 				found = append(found, finding.Warn("never runs: %s", why))
 			}

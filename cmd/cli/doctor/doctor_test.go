@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/cmd/cli/doctor"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/command"
@@ -21,7 +22,7 @@ import (
 
 func settings(t *testing.T, yaml string) config.Config {
 	t.Helper()
-	cfg, err := config.Parse("c.yaml", []byte(yaml))
+	cfg, err := loader.Parse("c.yaml", []byte(yaml))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -54,7 +54,7 @@ func For(cfg config.Config, opts Options) (Policy, error) {
 	})
 	needed = append(needed, cloudwatch.Permissions(cfg.CloudWatch)...)
 	for _, spec := range cfg.Steps {
-		needed = append(needed, spec.Step.Permissions()...)
+		needed = append(needed, spec.Permissions()...)
 	}
 	for _, queue := range opts.Queues {
 		consuming, err := consume.Permissions(queue)

@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/cmd/cli/iam"
 )
 
 func policy(t *testing.T, yaml string, opts iam.Options) iam.Policy {
 	t.Helper()
-	cfg, err := config.Parse("c.yaml", []byte(yaml))
+	cfg, err := loader.Parse("c.yaml", []byte(yaml))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/cmd/cli/timeline"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
@@ -78,7 +78,7 @@ func Demo(ctx context.Context, screen Screen, worker []string) error {
 		return err
 	}
 	defer s.close()
-	cfg, err := config.Parse("the demo's config", []byte(strings.ReplaceAll(demoConfig, "$DIR", s.dir)))
+	cfg, err := loader.Parse("the demo's config", []byte(strings.ReplaceAll(demoConfig, "$DIR", s.dir)))
 	if err != nil {
 		return err
 	}
