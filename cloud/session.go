@@ -22,8 +22,8 @@ import (
 // A Session says where IMDS and AWS are, and whose credentials to use.
 //
 // Its clients never retry by themselves: the SDK's retryer gives up within
-// seconds and can run out of tokens for good. Callers use [Retry] or a
-// backoff of their own, and put a deadline on every call.
+// seconds and can run out of tokens for good. Callers use [Retry], which also
+// puts a deadline on every attempt.
 type Session struct {
 	config       aws.Config
 	region       string
@@ -34,7 +34,7 @@ type Session struct {
 // Load makes a session from the SDK's usual variables and files. It contacts
 // nothing.
 func Load(ctx context.Context) (*Session, error) {
-	s := &Session{region: cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")), imdsHTTP: directClient{}}
+	s := &Session{region: cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")), imdsHTTP: directClient}
 	var err error
 	s.config, err = config.LoadDefaultConfig(ctx,
 		config.WithRetryer(noRetries),
@@ -73,7 +73,7 @@ func (s *Session) forgetStale(ctx context.Context, in middleware.InitializeInput
 func Local(endpoint string, client aws.HTTPClient) *Session {
 	s := &Session{imdsEndpoint: endpoint, imdsHTTP: client}
 	if client == nil {
-		client, s.imdsHTTP = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}}, directClient{}
+		client, s.imdsHTTP = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}}, directClient
 	}
 	s.config = aws.Config{
 		BaseEndpoint: &endpoint,

@@ -59,8 +59,8 @@ func TestCredentialsThatAWSCallsExpiredAreFetchedAgain(t *testing.T) {
 
 func TestAnIMDSReplyThatIsHugeOrNoHTTPIsAnError(t *testing.T) {
 	for _, test := range []struct{ start, repeated, want string }{
-		{"HTTP/1.1 200 OK\r\n\r\n", "x", "larger than 64 KiB"},
-		{"HTTP/1.1 200 OK\r\n", "A: b\r\n", "larger than 64 KiB"},
+		{"HTTP/1.1 200 OK\r\n\r\n", "x", "too large"},
+		{"HTTP/1.1 200 OK\r\n", "A: b\r\n", "headers exceeded"},
 		{"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n", "", "unexpected EOF"},
 		{strings.Repeat("x", 50_000) + "\r\n", "", "malformed HTTP"},
 	} {

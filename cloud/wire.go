@@ -1,17 +1,11 @@
 package cloud
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"os"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 )
@@ -20,44 +14,11 @@ import (
 // largest item, are under 4 KiB.
 const maxMetadataReply = 64 << 10
 
-var errReplyTooLarge = fmt.Errorf("the reply is larger than %d KiB", maxMetadataReply>>10)
-
-// directClient sends each request on a connection of its own, never through a
-// proxy. IMDS closes every connection, so http.Transport's pool and its three
-// goroutines a request would only cost idle CPU.
-type directClient struct{}
-
-func (directClient) Do(req *http.Request) (*http.Response, error) {
-	ctx := req.Context()
-	dialer := net.Dialer{KeepAlive: -1}
-	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(req.URL.Hostname(), cmp.Or(req.URL.Port(), "80")))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-
-	var request bytes.Buffer
-	if err := req.Write(&request); err != nil {
-		return nil, err
-	}
-	if _, err := conn.Write(request.Bytes()); err != nil {
-		return nil, err
-	}
-	wire := &io.LimitedReader{R: conn, N: maxMetadataReply}
-	resp, err := http.ReadResponse(bufio.NewReaderSize(wire, 512), req)
-	var body []byte
-	if err == nil {
-		body, err = io.ReadAll(resp.Body)
-	}
-	if wire.N == 0 {
-		err = errReplyTooLarge
-	}
-	if err != nil {
-		return nil, err
-	}
-	resp.Body = io.NopCloser(bytes.NewReader(body))
-	return resp, nil
+// directClient never uses a proxy and follows no redirect. IMDS closes every
+// connection, so none is kept.
+var directClient = &http.Client{
+	Transport:     &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: maxMetadataReply},
+	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
 // An observation is the last request of a call as the wire saw it.
@@ -75,6 +36,9 @@ type observedClient struct{ next aws.HTTPClient }
 
 func (c observedClient) Do(req *http.Request) (*http.Response, error) {
 	resp, err := c.next.Do(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxMetadataReply)
+	}
 	if seen, ok := req.Context().Value(observationKey{}).(*observation); ok {
 		*seen = observation{forToken: req.Method == http.MethodPut, err: err}
 		if err == nil {
@@ -89,14 +53,14 @@ var ErrNoToken = errors.New("no answer to the token request; in a container, the
 
 // explain replaces the SDK's long error with its cause.
 func (o *observation) explain(sdkErr error) error {
-	timedOut := errors.Is(o.err, os.ErrDeadlineExceeded) || errors.Is(o.err, context.DeadlineExceeded)
+	timedOut := errors.Is(sdkErr, context.DeadlineExceeded) || errors.Is(o.err, context.DeadlineExceeded)
 	switch {
 	case timedOut && o.forToken:
 		return ErrNoToken
 	case timedOut:
 		return errors.New("no answer in time")
 	case o.err != nil:
-		return fmt.Errorf("%.200w", o.err) // net/http quotes whatever it cannot parse
+		return fmt.Errorf("%.200w", cmp.Or(errors.Unwrap(o.err), o.err)) // net/http quotes whatever it cannot parse
 	case o.status >= http.StatusMultipleChoices:
 		return fmt.Errorf("HTTP %d %s", o.status, http.StatusText(o.status))
 	default:

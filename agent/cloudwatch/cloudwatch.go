@@ -64,8 +64,8 @@ func (p *Publisher) Publish(ctx context.Context, cfg aws.Config, report func(err
 	}
 	client := cloudwatch.NewFromConfig(cfg)
 	// The group is found moments after the start, and a new instance should count soon.
-	for wait := time.Second / 4; p.summary().Group == ""; wait = min(2*wait, p.settings.Interval) {
-		if !when.Sleep(ctx, wait) {
+	for looks := 1; p.summary().Group == ""; looks++ {
+		if !(when.Backoff{First: time.Second / 4, Limit: p.settings.Interval}).Sleep(ctx, looks) {
 			return
 		}
 	}

@@ -63,11 +63,10 @@ func Run(ctx context.Context, opts Options) error {
 	var running *loop.Loop
 	summary := func() api.Summary { return running.Summary() }
 	port, webhooks, metric := monitor.New(summary), webhook.New(cfg.Webhooks, summary, opts.Log), cloudwatch.New(cfg.CloudWatch, summary)
-	supervisor, rest := newSupervisor(), newRester(summary)
-	defer rest.stop()
+	supervisor := newSupervisor()
 	running = loop.New(loop.Options{
 		Config: cfg, Session: opts.Session, Log: opts.Log, Store: saved, Found: found, Host: host, Boot: host.BootID(),
-		Observers: []func(api.Event){port.Observe, webhooks.Observe, metric.Observe, supervisor.observe, rest.observe},
+		Observers: []func(api.Event){port.Observe, webhooks.Observe, metric.Observe, supervisor.observe},
 		Connected: func(ctx context.Context, aws aws.Config) {
 			metric.Publish(ctx, aws, func(err error) { running.Fault(agent.ProblemCloudWatch, err) })
 		},

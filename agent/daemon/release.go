@@ -30,17 +30,12 @@ func Release(ctx context.Context, cfg config.Config, session *cloud.Session) (re
 	defer folder.Close()
 
 	// The state may have come with the image, and be another instance's.
-	var instance cloud.Instance
-	imds := session.Metadata()
-	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) (err error) {
-		instance, err = imds.Identify(ctx)
-		return err
-	})
+	instance, err := cloud.RetryValue(ctx, session.Metadata().Identify)
 	if err != nil || instance.ID != saved.Instance.ID {
 		return false, err
 	}
 	scaling := hooks.New(session.AWS(instance.Region), instance.ID)
-	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) error {
+	err = cloud.RetryFunc(ctx, func(ctx context.Context) error {
 		return scaling.Protect(ctx, saved.Instance.Group, false)
 	})
 	if errors.Is(err, hooks.ErrWrongState) {

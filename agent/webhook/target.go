@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"strconv"
@@ -37,16 +36,23 @@ type target struct {
 
 func (t *target) run(ctx context.Context) {
 	for body := range t.queue {
-		for attempt := 1; ; attempt++ {
-			failed := t.post(ctx, body)
-			if failed == nil {
-				break
+		var attempts int
+		var last *failure
+		err := when.Retry{
+			Wait: func(failures int, chance float64) time.Duration {
+				return backoff.Wait(failures, chance) + last.retryAfter
+			},
+			Final:   func(error) bool { return last.final },
+			Timeout: attemptTimeout, Attempts: maxAttempts,
+		}.Do(ctx, func(ctx context.Context) error {
+			attempts++
+			if last = t.post(ctx, body); last != nil {
+				return errors.New(last.cause)
 			}
-			wait := backoff.Wait(attempt, rand.Float64()) + failed.retryAfter
-			if failed.final || attempt == maxAttempts || !when.Sleep(ctx, wait) {
-				t.log.Warn("webhook message not delivered", zap.String("cause", failed.cause), zap.Int("attempts", attempt))
-				break
-			}
+			return nil
+		})
+		if err != nil {
+			t.log.Warn("webhook message not delivered", zap.String("cause", err.Error()), zap.Int("attempts", attempts))
 		}
 	}
 }
@@ -58,8 +64,6 @@ type failure struct {
 }
 
 func (t *target) post(ctx context.Context, body []byte) *failure {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url, bytes.NewReader(body))
 	if err != nil {
 		return &failure{cause: "the URL is not valid", final: true}

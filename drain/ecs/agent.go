@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// agentPatience outlasts a restart of the agent. One that is away for longer
+	// agentTimeout outlasts a restart of the agent. One that is away for longer
 	// stops no task either, so there is nothing to wait for.
-	agentPatience = 30 * time.Second
+	agentTimeout = 30 * time.Second
 	// maxAgentReply has room for the stopped tasks that the agent keeps for hours.
 	maxAgentReply = 64 << 20
 )
@@ -81,13 +81,9 @@ func (s *Step) ask(ctx context.Context, path string, reply any) error {
 	return nil
 }
 
-// patiently repeats a question to the agent for up to agentPatience.
-func patiently[Answer any](ctx context.Context, question func(context.Context) (Answer, error)) (answer Answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, agentPatience)
+// retryAgent repeats a question to the agent for up to agentTimeout.
+func retryAgent[Answer any](ctx context.Context, question func(context.Context) (Answer, error)) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
-	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) (err error) {
-		answer, err = question(ctx)
-		return err
-	})
-	return answer, err
+	return cloud.RetryValue(ctx, question)
 }

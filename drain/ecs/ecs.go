@@ -23,7 +23,7 @@ const pollInterval = time.Second
 func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	self, err := drain.Load[containerInstance](env)
 	if err == nil && self.ARN == "" {
-		self, err = patiently(ctx, s.identify)
+		self, err = retryAgent(ctx, s.identify)
 	}
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (s *Step) await(ctx context.Context, env *drain.Env, c cluster, did string)
 	seen := map[string]bool{}
 	var live []task
 	for {
-		now, err := patiently(ctx, s.liveTasks)
+		now, err := retryAgent(ctx, s.liveTasks)
 		if err != nil && ctx.Err() == nil {
 			return fmt.Errorf("cannot tell whether the tasks have stopped: %w", err)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -137,7 +136,7 @@ func (d *departure) await(ctx context.Context, arn string, targets []types.Targe
 		return found.TargetHealth != nil && found.TargetHealth.State != types.TargetHealthStateEnumUnused
 	}
 	for polls := 1; len(targets) > 0; polls++ {
-		if !when.Sleep(ctx, polling.Wait(polls, rand.Float64())) {
+		if !polling.Sleep(ctx, polls) {
 			return ctx.Err()
 		}
 		out, err := cloud.Retry(ctx, d.client.DescribeTargetHealth, &elb.DescribeTargetHealthInput{TargetGroupArn: &arn, Targets: targets})

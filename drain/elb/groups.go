@@ -22,7 +22,7 @@ func (s *Step) targetGroups(ctx context.Context, env *drain.Env) ([]string, erro
 	arns := s.TargetGroupARNs
 	if len(arns) == 0 {
 		scaling, name := hooks.New(env.AWS, env.Instance.ID), env.Instance.Group
-		err := cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) error {
+		err := cloud.RetryFunc(ctx, func(ctx context.Context) error {
 			if name == "" { // which may only mean that the daemon does not know yet
 				member, err := scaling.Membership(ctx)
 				if name = member.Group; name == "" {

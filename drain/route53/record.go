@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -117,46 +116,40 @@ type edit struct {
 // come first, or an attempt whose answer was lost may have worked.
 func (e Entry) update(ctx context.Context, env *drain.Env, plan func([]types.ResourceRecordSet) ([]types.Change, error)) (done edit, err error) {
 	client := route53.NewFromConfig(env.AWS)
-	attempt := func() (again bool, err error) {
-		ctx, cancel := context.WithTimeout(ctx, cloud.CallTimeout)
-		defer cancel()
+	var failures, level int
+	var planErr error
+	err = when.Retry{
+		Timeout: cloud.CallTimeout,
+		Wait:    func(_ int, chance float64) time.Duration { return pause(env, level, chance) },
+		Final: func(err error) bool {
+			failures++
+			level = min(failures, 3) // a fault that no crowd caused is soon tried again
+			if outrun(err) || cloud.Throttled(err) {
+				done.jostled++
+				level = done.jostled
+			}
+			return planErr != nil || cloud.Permanent(err) && !outrun(err)
+		},
+	}.Do(ctx, func(ctx context.Context) error {
 		sets, err := e.sets(ctx, client)
 		if err != nil {
-			return !cloud.Permanent(err), err
+			return err
 		}
-		changes, err := plan(sets)
-		if err != nil || len(changes) == 0 {
-			return false, err
+		var changes []types.Change
+		if changes, planErr = plan(sets); planErr != nil || len(changes) == 0 {
+			return planErr
 		}
 		ctx, sent := awsstep.SeeThrough(ctx)
 		defer sent()
 		out, err := client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{
 			HostedZoneId: &e.Zone, ChangeBatch: &types.ChangeBatch{Changes: changes, Comment: aws.String("lastcall on " + env.Instance.ID)},
 		})
-		done.mayHaveWorked = done.mayHaveWorked || !cloud.Rejected(err)
-		if err != nil {
-			return outrun(err) || !cloud.Permanent(err), err
+		if done.mayHaveWorked = done.mayHaveWorked || !cloud.Rejected(err); err == nil {
+			done.change = out.ChangeInfo
 		}
-		done.change = out.ChangeInfo
-		return false, nil
-	}
-	for failures := 1; ; failures++ {
-		again, cause := attempt()
-		if !again {
-			return done, explain(cause)
-		}
-		level := min(failures, 3) // a fault that no crowd caused is soon tried again
-		if outrun(cause) || cloud.Throttled(cause) {
-			done.jostled++
-			level = done.jostled
-		}
-		if err == nil || ctx.Err() == nil {
-			err = cause
-		}
-		if !when.Sleep(ctx, pause(env, level)) {
-			return done, explain(err)
-		}
-	}
+		return err
+	})
+	return done, explain(err)
 }
 
 // Hosts that leave together share a few calls a second, and each attempt needs two
@@ -168,12 +161,12 @@ const (
 )
 
 // pause is the wait before the next attempt. It leaves time for another.
-func pause(env *drain.Env, failures int) time.Duration {
+func pause(env *drain.Env, failures int, chance float64) time.Duration {
 	spread := min(firstSpread<<min(failures-1, 8), widestSpread)
 	if env.Host != nil && !env.Host.Deadline().IsZero() {
 		spread = min(spread, max(time.Until(env.Host.Deadline())/2, firstSpread))
 	}
-	return rand.N(spread)
+	return time.Duration(chance * float64(spread))
 }
 
 // refusal returns why Route 53 refused a batch, from either shape of its error.

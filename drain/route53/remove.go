@@ -3,7 +3,6 @@ package route53
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -126,7 +125,7 @@ func (r *removal) propagated(ctx context.Context, env *drain.Env) bool {
 		polling = when.Backoff{First: usualPropagation / 2, Limit: usualPropagation / 2}
 	}
 	for polls := 1; r.ChangeID != ""; polls++ {
-		if !when.Sleep(ctx, polling.Wait(polls, rand.Float64())) {
+		if !polling.Sleep(ctx, polls) {
 			return false
 		}
 		callCtx, cancel := context.WithTimeout(ctx, cloud.CallTimeout)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math/rand/v2"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -104,18 +103,18 @@ func (b *bucket) head(ctx context.Context, inRegion func(*s3.Options)) error {
 // call tries a request a few times. Each try gets twice the time of the last, as
 // a request that hangs and a slow link look the same.
 func (b *bucket) call(ctx context.Context, request func(context.Context, func(*s3.Options)) error) error {
-	backoff := when.Backoff{First: 100 * time.Millisecond, Limit: time.Second}
-	for try := 1; ; try++ {
-		tryCtx, cancel := context.WithTimeout(ctx, cloud.CallTimeout<<(try-1))
-		err := request(tryCtx, b.inRegion)
-		if b.follow(tryCtx, err) {
-			err = request(tryCtx, b.inRegion)
+	timeout := cloud.CallTimeout
+	retry := when.Retry{Wait: cloud.Backoff.Wait, Attempts: tries, Final: cloud.Permanent}
+	return b.explain(retry.Do(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		timeout *= 2
+		err := request(ctx, b.inRegion)
+		if b.follow(ctx, err) {
+			err = request(ctx, b.inRegion)
 		}
-		cancel()
-		if err == nil || cloud.Permanent(err) || try == tries || !when.Sleep(ctx, backoff.Wait(try, rand.Float64())) {
-			return b.explain(err)
-		}
-	}
+		return err
+	}))
 }
 
 // mayHaveTimedOut reports whether a call took so long that an abandoned try may

@@ -87,7 +87,7 @@ func (s *Step) ship(ctx context.Context, env *drain.Env, u *uploader) outcome {
 func putReport(ctx context.Context, b *bucket, folder string, r report) error {
 	body, err := json.MarshalIndent(r, "", "  ")
 	if err == nil {
-		err = cloud.Persist(ctx, time.Minute, func(ctx context.Context) error {
+		err = when.Retry{Wait: cloud.Backoff.Wait, Final: cloud.Permanent}.Do(ctx, func(ctx context.Context) error {
 			return b.put(ctx, folder+"/report.json", "application/json", append(body, '\n'))
 		})
 	}

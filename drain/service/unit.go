@@ -145,7 +145,8 @@ func (u *unit) wait(ctx context.Context) error {
 // await returns the unit's state once it is as wanted. It sleeps for as long as
 // a main process runs, and polls only through what little follows.
 func await(ctx context.Context, name systemd.Unit, wanted func(systemd.State) bool) (systemd.State, error) {
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	polling := when.Backoff{First: 5 * time.Millisecond, Limit: 250 * time.Millisecond}
+	for polls := 1; ; polls++ {
 		state, err := name.State(ctx)
 		if err == nil && wanted(state) {
 			return state, nil
@@ -153,7 +154,7 @@ func await(ctx context.Context, name systemd.Unit, wanted func(systemd.State) bo
 		if main, err := proc.Identify(state.MainPID); err == nil {
 			_ = main.Wait(ctx)
 		}
-		if !when.Sleep(ctx, pause) {
+		if !polling.Sleep(ctx, polls) {
 			return state, cmp.Or(err, context.Cause(ctx))
 		}
 	}

@@ -2,6 +2,7 @@ package when
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 )
 
@@ -15,6 +16,12 @@ type Backoff struct{ First, Limit time.Duration }
 func (b Backoff) Wait(failures int, chance float64) time.Duration {
 	nominal := min(b.First<<min(max(failures-1, 0), 20), b.Limit)
 	return nominal/2 + time.Duration(chance*float64(nominal/2))
+}
+
+// Sleep waits before the next of a series of polls or attempts, after this many,
+// and reports false if ctx ended first.
+func (b Backoff) Sleep(ctx context.Context, attempts int) bool {
+	return Sleep(ctx, b.Wait(attempts, rand.Float64()))
 }
 
 // Sleep waits for d, and reports false if ctx ended first.

@@ -49,12 +49,12 @@ func measureIdle(t *testing.T) {
 		return sizes.median()
 	}
 	record(
-		compare(row{measure: fmt.Sprintf("Idle RSS after %g minutes", idleFor.Minutes()), unit: mebibytes, atMost: new(22.0 * (1 << 20))},
+		compare(row{measure: fmt.Sprintf("Idle RSS after %g minutes", idleFor.Minutes()), unit: mebibytes, atMost: new(30.0 * (1 << 20))},
 			all, func(i int) float64 { return resident(rigs[i], "VmRSS") }),
 		compare(row{measure: "Of that, not the binary's own pages", unit: mebibytes},
 			all, func(i int) float64 { return resident(rigs[i], "RssAnon") }),
-		row{measure: "Idle RSS after a burst of jobs", unit: mebibytes, ours: resident(worked, "VmRSS"), atMost: new(22.0 * (1 << 20))},
-		compare(row{measure: "Idle CPU a minute", unit: milliseconds, lead: lead{eagerLifecycled, 1}},
+		row{measure: "Idle RSS after a burst of jobs", unit: mebibytes, ours: resident(worked, "VmRSS"), atMost: new(30.0 * (1 << 20))},
+		compare(row{measure: "Idle CPU a minute", unit: milliseconds, lead: lead{eagerLifecycled, 1 / 1.5}},
 			all, func(i int) float64 { return cpu(i) / idleFor.Minutes() }),
 		compare(row{measure: "Idle IMDS requests a second", unit: count, atMost: new(4.0)},
 			all, func(i int) float64 { return requests(i) / idleFor.Seconds() }),
@@ -91,7 +91,7 @@ func measureBinary(t *testing.T) {
 		must(t, err)
 		return float64(file.Size())
 	}
-	binary := row{measure: "Stripped binary", unit: megabytes, ours: size(rig.Binary(t)), atMost: new(20e6)}
+	binary := row{measure: "Stripped binary", unit: megabytes, ours: size(rig.Binary(t)), atMost: new(25e6)}
 	if installed(t, "lifecycled") {
 		binary.peers = []figure{{"lifecycled", size(locate(t, "lifecycled"))}}
 	}

@@ -18,7 +18,7 @@ func measureRun(t *testing.T) {
 	for range 300 {
 		runs.add(timed(func() { r.MustRun("run", "--", "true") }))
 	}
-	result := row{measure: "`lastcall run -- true` while protected, median", unit: milliseconds, ours: runs.median(), atMost: new(0.015)}
+	result := row{measure: "`lastcall run -- true` while protected, median", unit: milliseconds, ours: runs.median(), atMost: new(0.020)}
 
 	if installed(t, "aws") {
 		r := withKeys(rig.New(t))

@@ -55,7 +55,7 @@ type figure struct {
 	value float64
 }
 
-// A lead is a target: to be this many times better than a peer.
+// A lead is a target: to be this many times better than a peer. Under 1, it is a budget.
 type lead struct {
 	over  string
 	times float64
@@ -100,7 +100,11 @@ func (r row) target() string {
 	}
 	for _, peer := range r.peers {
 		if peer.peer == r.lead.over {
-			return fmt.Sprintf("%g×: %s", r.lead.times, verdict[r.ratio(peer) >= r.lead.times])
+			want := fmt.Sprintf("%g×", r.lead.times)
+			if r.lead.times < 1 {
+				want = fmt.Sprintf("≤ %.3g times the peer's", 1/r.lead.times)
+			}
+			return want + ": " + verdict[r.ratio(peer) >= r.lead.times]
 		}
 	}
 	return ""

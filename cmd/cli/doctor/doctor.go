@@ -121,12 +121,3 @@ func bounded(ctx context.Context, c check) findings {
 		return findings{finding.Fail("the check did not finish within %s", checkTimeout)}
 	}
 }
-
-// read retries a call until it works or the check is out of time.
-func read[Result any](ctx context.Context, call func(context.Context) (Result, error)) (result Result, err error) {
-	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) (err error) {
-		result, err = call(ctx)
-		return err
-	})
-	return result, err
-}

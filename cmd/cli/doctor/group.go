@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/elb"
 	"github.com/lastcalld/lastcall/drain/finding"
@@ -17,7 +18,7 @@ import (
 
 func (e *exam) findGroup(ctx context.Context) findings {
 	e.scaling = hooks.New(e.aws, e.instance.ID)
-	member, err := read(ctx, e.scaling.Membership)
+	member, err := cloud.RetryValue(ctx, e.scaling.Membership)
 	if err != nil {
 		return findings{finding.Unreadable("this instance's group", err)}
 	}
@@ -34,7 +35,7 @@ func (e *exam) findGroup(ctx context.Context) findings {
 
 func (e *exam) hook(ctx context.Context) findings {
 	name := e.cfg.Hook.Name
-	hook, err := read(ctx, func(ctx context.Context) (hooks.Hook, error) { return e.scaling.Hook(ctx, e.member.Group, name) })
+	hook, err := cloud.RetryValue(ctx, func(ctx context.Context) (hooks.Hook, error) { return e.scaling.Hook(ctx, e.member.Group, name) })
 	if err != nil {
 		return findings{finding.Unreadable("the group's hooks", err)}
 	}
@@ -64,7 +65,7 @@ func (e *exam) targetState(ctx context.Context) findings {
 }
 
 func (e *exam) groupSettings(ctx context.Context) findings {
-	group, err := read(ctx, func(ctx context.Context) (hooks.Group, error) { return e.scaling.Group(ctx, e.member.Group) })
+	group, err := cloud.RetryValue(ctx, func(ctx context.Context) (hooks.Group, error) { return e.scaling.Group(ctx, e.member.Group) })
 	if err != nil {
 		return findings{finding.Unreadable("the group's settings", err)}
 	}

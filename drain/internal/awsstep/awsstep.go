@@ -18,7 +18,7 @@ const SpotCordon = 85 * time.Second
 // Change retries a call that is safe to repeat. It also reports whether AWS may
 // have carried it out, which an error does not rule out.
 func Change(ctx context.Context, call func(context.Context) error) (mayHaveWorked bool, err error) {
-	err = cloud.Persist(ctx, cloud.CallTimeout, func(ctx context.Context) error {
+	err = cloud.RetryFunc(ctx, func(ctx context.Context) error {
 		ctx, done := SeeThrough(ctx)
 		defer done()
 		err := call(ctx)
