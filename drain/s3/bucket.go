@@ -105,7 +105,7 @@ func (b *bucket) head(ctx context.Context, inRegion func(*s3.Options)) error {
 func (b *bucket) call(ctx context.Context, request func(context.Context, func(*s3.Options)) error) error {
 	timeout := cloud.CallTimeout
 	retry := when.Retry{Wait: cloud.Backoff.Wait, Attempts: tries, Final: cloud.Permanent}
-	return b.explain(retry.Do(ctx, func(ctx context.Context) error {
+	err := retry.Do(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		timeout *= 2
@@ -114,7 +114,11 @@ func (b *bucket) call(ctx context.Context, request func(context.Context, func(*s
 			err = request(ctx, b.inRegion)
 		}
 		return err
-	}))
+	})
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err() // the caller gave up, which is no fault of S3's
+	}
+	return b.explain(err)
 }
 
 // mayHaveTimedOut reports whether a call took so long that an abandoned try may
