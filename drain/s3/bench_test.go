@@ -13,22 +13,6 @@ import (
 	"github.com/lastcalld/lastcall/test/loggen"
 )
 
-func BenchmarkCompress(b *testing.B) {
-	text := loggen.Bytes(1, pieceSize)
-	for level := 1; level <= 6; level++ {
-		b.Run(fmt.Sprint("level ", level), func(b *testing.B) {
-			var p packer
-			b.SetBytes(pieceSize)
-			for b.Loop() {
-				if err := p.compress(level, func(w io.Writer, _ []byte) error { _, err := w.Write(text); return err }); err != nil {
-					b.Fatal(err)
-				}
-			}
-			b.ReportMetric(pieceSize/float64(p.out.Len()), "ratio")
-		})
-	}
-}
-
 // BenchmarkFlush ships, with no early pass, to a server that only reads.
 func BenchmarkFlush(b *testing.B) {
 	discard := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })

@@ -9,7 +9,6 @@ import (
 	"hash/crc32"
 	"net/http"
 	"sync/atomic"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -37,7 +36,7 @@ func (s *Step) openBucket(cfg aws.Config) *bucket {
 	b.region.Store(&cfg.Region)
 	if transport := cloneTransport(cfg.HTTPClient); transport != nil {
 		// With the usual few idle connections, most uploads would pay for a handshake.
-		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, flushUploads
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, 128
 		cfg.HTTPClient = &http.Client{
 			Transport:     transport,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -120,10 +119,6 @@ func (b *bucket) call(ctx context.Context, request func(context.Context, func(*s
 	}
 	return b.explain(err)
 }
-
-// mayHaveTimedOut reports whether a call took so long that an abandoned try may
-// still arrive.
-func mayHaveTimedOut(began time.Time) bool { return time.Since(began) >= cloud.CallTimeout }
 
 func (b *bucket) inRegion(o *s3.Options) { o.Region = *b.region.Load() }
 

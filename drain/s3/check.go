@@ -8,7 +8,8 @@ import (
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
@@ -48,7 +49,7 @@ func (s *Step) checkPaths(ctx context.Context) (findings []finding.Finding) {
 		files, size = files+1, size+found.Size
 	}
 	if files > 0 {
-		findings = append(findings, finding.Pass("paths match %s, %s in all", words.Count(files, "file"), byteSize(size)))
+		findings = append(findings, finding.Pass("paths match %s, %s in all", words.Count(files, "file"), words.Bytes(size)))
 	}
 	for _, pattern := range listing.Unmatched {
 		findings = append(findings, finding.Warn("%s matches no file now", pattern))
@@ -57,19 +58,14 @@ func (s *Step) checkPaths(ctx context.Context) (findings []finding.Finding) {
 		if i == maxNamed {
 			return append(findings, finding.Warn("%s would not be shipped either", words.Count(len(listing.Skipped)-i, "other path")))
 		}
-		findings = append(findings, finding.Warn("%s would not be shipped: %v", rawPath(name), listing.Skipped[name]))
+		findings = append(findings, finding.Warn("%s would not be shipped: %v", logship.Path(name), listing.Skipped[name]))
 	}
 	return findings
 }
 
 func (s *Step) checkJournals(ctx context.Context) (findings []finding.Finding) {
 	for _, unit := range s.Journal {
-		found := false
-		err := s.journalctl.entries(ctx, unit, []string{"--boot", "--lines=1"}, func(entry) bool {
-			found = true
-			return false
-		})
-		switch {
+		switch found, err := s.journalctl.HasEntries(ctx, unit); {
 		case err != nil:
 			findings = append(findings, finding.Fail("cannot read the journal of %s: %v", unit, err))
 		case found:

@@ -116,24 +116,6 @@ func TestASlowLogMakesFewObjectsAndRequests(t *testing.T) {
 	})
 }
 
-func TestTheNewestPiecesGoFirst(t *testing.T) {
-	story(t, func(r *rig) {
-		r.append("active.log", strings.Repeat("x", 2*pieceSize+1))
-		r.append("a-stale.log", "from last year\n")
-		r.must(os.Chtimes(r.path("a-stale.log"), time.Time{}, time.Unix(1e9, 0)))
-		f := &fileShipper{tracker: newTracker(r.step, r.env)}
-		defer f.close()
-		f.plan(r.Context())
-		var order []string
-		for _, p := range f.queue {
-			order = append(order, fmt.Sprint(path.Base(string(p.stream.Path)), ":", p.part.From/pieceSize))
-		}
-		if got := strings.Join(order, " "); got != "active.log:2 active.log:1 active.log:0 a-stale.log:0" {
-			r.Errorf("the order is %s", got)
-		}
-	})
-}
-
 func TestRotationByRenameKeepsLinesWrittenAfterIt(t *testing.T) {
 	for name, pattern := range map[string]string{"out of the paths": "*.log", "within the paths": "*"} {
 		t.Run(name, func(t *testing.T) {

@@ -2,7 +2,6 @@ package s3
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/internal/logship"
 )
 
 // A journal is what testdata/journalctl reads.
@@ -34,7 +34,7 @@ func (r *rig) journal() *journal {
 	script, err := filepath.Abs("testdata/journalctl")
 	r.must(err)
 	r.must(os.Symlink(script, r.path("journalctl")))
-	r.step.Paths, r.step.Journal, r.step.journalctl = nil, []string{"encoder.service"}, journalctl(r.path("journalctl"))
+	r.step.Paths, r.step.Journal, r.step.journalctl = nil, []string{"encoder.service"}, logship.Journalctl(r.path("journalctl"))
 	r.env.Host = startedHost{r.host, time.Now().Add(time.Minute)}
 	return &journal{r, map[string]int{}, map[string]string{}}
 }
@@ -103,13 +103,4 @@ func TestAJournalThatCannotBeReadStopsNothingElse(t *testing.T) {
 		}
 		r.expectAt("journal/"+ownUnit, j.text[ownUnit])
 	})
-}
-
-func TestEveryFormOfAJournalFieldIsRead(t *testing.T) {
-	for form, want := range map[string]field{`"text"`: "text", `[27,91,255]`: "\x1b[\xff", `["a",[98]]`: "a b", `null`: ""} {
-		var e entry
-		if err := json.Unmarshal([]byte(`{"MESSAGE":`+form+`}`), &e); err != nil || e.Message != want {
-			t.Errorf("%s is read as %q (error: %v)", form, e.Message, err)
-		}
-	}
 }

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"net/url"
 	"path"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/logship"
 )
 
 const (
@@ -31,7 +29,7 @@ func (s *Step) folder(env *drain.Env) string {
 }
 
 // objectKey returns the key of a piece of the log at logPath.
-func objectKey(folder string, logPath rawPath, piece string) string {
+func objectKey(folder string, logPath logship.Path, piece string) string {
 	names := strings.Split(logPath.String(), "/")
 	for i, name := range names {
 		names[i] = shorten(name, maxName)
@@ -47,30 +45,4 @@ func shorten(text string, limit int) string {
 	sum := sha256.Sum256([]byte(text))
 	end := fmt.Sprintf("~%x", sum[:8])
 	return strings.ToValidUTF8(text[:limit-len(end)], "") + end
-}
-
-// A rawPath may hold any bytes, which keys and JSON may not. As text it has %XX
-// for "%" and for all that is not printable UTF-8.
-type rawPath string
-
-func (p rawPath) String() string {
-	var text strings.Builder
-	for rest := string(p); rest != ""; {
-		r, size := utf8.DecodeRuneInString(rest)
-		if r == '%' || r == utf8.RuneError || !unicode.IsGraphic(r) {
-			text.WriteString(url.PathEscape(rest[:size]))
-		} else {
-			text.WriteRune(r)
-		}
-		rest = rest[size:]
-	}
-	return text.String()
-}
-
-func (p rawPath) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
-
-func (p *rawPath) UnmarshalText(text []byte) error {
-	raw, err := url.PathUnescape(string(text))
-	*p = rawPath(raw)
-	return err
 }

@@ -21,6 +21,17 @@ import (
 	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
+// What docs/logs.md promises.
+const (
+	pieceSize, minPiece = 4 << 20, 256 << 10
+	maxHeld             = 512
+	deletedGrace        = time.Minute
+	journalPoll         = 5 * time.Second
+	ownUnit             = "lastcall.service"
+	entryTime           = "2006-01-02T15:04:05.000000Z"
+	outOfTime           = "time ran out"
+)
+
 // A rig is a step, a folder of logs and a bucket, on simulated time.
 type rig struct {
 	*testing.T

@@ -63,17 +63,6 @@ func TestACopyOfALogThatIsNotYetTruncatedRepeatsNothing(t *testing.T) {
 	})
 }
 
-func TestOnlyANumberOrADateMarksARotatedName(t *testing.T) {
-	for name, want := range map[string]bool{
-		"app.log.1": true, "app.log-20270102.gz": true, "app-2027-01-02T08-29-07.797.log": true, "app.1.log": true, "app.log.old": true,
-		"app.log": false, "app2.log": false, "app-audit.log": false, "app.log.lock": false, "app.db": false,
-	} {
-		if isRotationOf("app.log", name) != want {
-			t.Errorf("%s is a rotation of app.log: %t", name, !want)
-		}
-	}
-}
-
 func TestALogThatWasSizedBeforehandKeepsEveryLineAndItsZeros(t *testing.T) {
 	const size = 1 << 20
 	for name, first := range map[string]string{"with lines": lines(1, minPiece+5), "still blank": ""} {

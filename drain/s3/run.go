@@ -6,21 +6,24 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/logship"
 	"github.com/lastcalld/lastcall/internal/when"
 )
-
-// windDown is how long shipping gets to stop. Only a file system that hangs needs
-// more, and the rest of the time is for the report.
-const windDown = time.Second
 
 // A record keeps a second run in the first one's folder, although placeholders
 // such as {reason} may have changed.
 type record struct {
 	Folder string `json:"folder"`
+}
+
+// A report is report.json, a public format.
+type report struct {
+	api.Report
+	Logs logship.Outcome `json:"logs"`
 }
 
 // Run implements drain.Step.
@@ -35,7 +38,15 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	place := fmt.Sprintf("s3://%s/%s/", s.Bucket, folder)
 	env.Say("shipping to %s", place)
 
-	logs := s.ship(ctx, env, newUploader(b, folder, env.Turn))
+	atOnce, cancel := context.WithCancel(ctx)
+	cancel()
+	logs := logship.Ship(ctx, logship.Options{
+		Paths: s.Paths, Exclude: s.Exclude, Units: s.Journal, Journalctl: s.journalctl, Since: env.Host.Report(atOnce).Started,
+		Dir: env.Dir, Log: env.Log, Turn: env.Turn, Permanent: cloud.Permanent,
+		Put: func(ctx context.Context, log logship.Path, piece string, body []byte) error {
+			return b.put(ctx, objectKey(folder, log, piece), "application/gzip", body)
+		},
+	})
 	if drain.CalledOff(ctx) {
 		return context.Cause(ctx)
 	}
@@ -44,44 +55,7 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	} else {
 		env.Say("%s to %s", logs, place)
 	}
-	return errors.Join(logs.err(), putReport(env.Kill, b, folder, report{env.Host.Report(ctx), logs}))
-}
-
-// ship sends the files and the journals side by side.
-func (s *Step) ship(ctx context.Context, env *drain.Env, u *uploader) outcome {
-	files, journals := make(chan outcome, 1), make(chan outcome, 1)
-	go func() { files <- s.shipFiles(ctx, env, u) }()
-	go func() { journals <- s.shipJournals(ctx, env, u) }()
-	select {
-	case <-env.Turn:
-		u.hurry()
-	case <-ctx.Done():
-	}
-
-	patience, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() {
-		when.Sleep(patience, windDown)
-		giveUp()
-	})()
-	logs := outcome{NotShipped: []remark{}, Refused: []remark{}, Notes: []remark{}}
-	collect := func(result chan outcome, names []string) {
-		select {
-		case o := <-result:
-			logs.add(o)
-		case <-patience.Done():
-			if len(result) > 0 {
-				logs.add(<-result)
-				return
-			}
-			for _, name := range names {
-				logs.NotShipped = append(logs.NotShipped, remark{Path: rawPath(name), Reason: "reading hangs; what was shipped is unknown"})
-			}
-		}
-	}
-	collect(files, s.Paths)
-	collect(journals, s.Journal)
-	return logs
+	return errors.Join(logs.Err(), putReport(env.Kill, b, folder, report{env.Host.Report(ctx), logs}))
 }
 
 func putReport(ctx context.Context, b *bucket, folder string, r report) error {

@@ -1,9 +1,7 @@
 // Package s3 is the step that ships log files and journals to a bucket.
 //
-// It ships from the notice on, so that its turn finds only the last lines. Every
-// object is a whole gzip file, and a log's objects sort in the order of their
-// content. The step only ever puts objects: it stays right across a restart
-// because it gives the same bytes the same name (see stream and feed).
+// It ships from the notice on, so that its turn finds only the last lines. Package
+// logship follows the logs; this package stores their pieces and the report.
 package s3
 
 import (
@@ -18,6 +16,7 @@ import (
 
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/logship"
 )
 
 // Type is the s3 step.
@@ -39,7 +38,7 @@ type Step struct {
 	// KMSKey is for a bucket that encrypts with, or demands, a key of the user's own.
 	KMSKey string `mapstructure:"kms_key"`
 
-	journalctl journalctl
+	journalctl logship.Journalctl
 }
 
 // maxPrefix leaves most of a key's 1,024 bytes to the file's path.

@@ -11,6 +11,7 @@ import (
 	"github.com/lastcalld/lastcall/drain/draintest"
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/fake/faketest"
+	"github.com/lastcalld/lastcall/internal/logship"
 )
 
 func TestBadOptionsNameTheirKey(t *testing.T) {
@@ -82,7 +83,7 @@ func TestCheckSaysWhatWouldGoWrongAndWritesNothing(t *testing.T) {
 		r.append("app.log", "line\n")
 		r.must(os.Symlink("app.log", r.path("current.log")))
 		r.step.Bucket, r.step.Paths = "misspelt", append(r.step.Paths, r.path("typo"))
-		r.step.Journal, r.step.journalctl = []string{"encoder.service"}, journalctl(r.path("absent"))
+		r.step.Journal, r.step.journalctl = []string{"encoder.service"}, logship.Journalctl(r.path("absent"))
 		found := r.step.Check(r.Context(), r.env)
 		want := []string{
 			"ok paths match 1 file, 5 bytes", "warning " + r.path("typo") + " matches no file",

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lastcalld/lastcall/internal/proc"
+	"github.com/lastcalld/lastcall/internal/safepath"
 )
 
 // clockSlack is how much younger than its pid file a process may seem, after a
@@ -60,13 +60,11 @@ func readPIDFile(path string) (proc.ID, error) {
 // readWithAuthors reads the start of a regular file, and lists the owners of the
 // file and of each link that leads to it.
 func readWithAuthors(path string) (text string, info fs.FileInfo, authors []uint32, err error) {
-	path, authors, err = resolve(path)
-	if err != nil {
-		return "", nil, nil, err
-	}
-	// No link can have been slipped in since, and a FIFO cannot block.
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	fd, err := safepath.Open(path, unix.O_RDONLY, func(_, entry *unix.Stat_t) error {
+		if safepath.IsLink(entry) {
+			authors = append(authors, entry.Uid)
+		}
+		return nil
 	})
 	if err != nil {
 		return "", nil, nil, err
@@ -86,40 +84,6 @@ func readWithAuthors(path string) (text string, info fs.FileInfo, authors []uint
 	}
 	start, err := io.ReadAll(io.LimitReader(file, 64))
 	return string(start), info, append(authors, unixStat(info).Uid), err
-}
-
-// resolve is filepath.EvalSymlinks that also lists the links' owners.
-func resolve(path string) (resolved string, owners []uint32, err error) {
-	const maxLinks = 40 // as in Linux
-	resolved = "/"
-	for rest := strings.Split(path, "/"); len(rest) > 0; {
-		next := filepath.Join(resolved, rest[0])
-		rest = rest[1:]
-		link, err := unix.Open(next, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return "", nil, err
-		}
-		// Both come from one descriptor, so the owner is that of this very target.
-		var stat unix.Stat_t
-		target := make([]byte, unix.PathMax)
-		err = unix.Fstat(link, &stat)
-		length, notLink := unix.Readlinkat(link, "", target)
-		unix.Close(link)
-		switch {
-		case err != nil:
-			return "", nil, err
-		case notLink != nil:
-			resolved = next
-			continue
-		case len(owners) == maxLinks:
-			return "", nil, unix.ELOOP
-		case target[0] == '/':
-			resolved = "/"
-		}
-		owners = append(owners, stat.Uid)
-		rest = append(strings.Split(string(target[:length]), "/"), rest...)
-	}
-	return resolved, owners, nil
 }
 
 func unixStat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }

@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"bytes"
@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 // markSize takes in enough lines to tell one log from the next.
@@ -20,7 +20,7 @@ var errTruncated = errors.New("the file was truncated or rewritten")
 
 // A source says where a stream's bytes are, and how to know them again.
 type source struct {
-	At      rawPath // where the file was last seen
+	At      Path // where the file was last seen
 	ID      logdir.ID
 	Content span
 	// Head and Tail are checksums of the two ends of Content. The size alone

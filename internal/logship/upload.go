@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"bytes"
@@ -17,11 +17,13 @@ const (
 	gzipLevel = 2
 	// maxPackers already compress over 2 GB/s, and each holds up to 5 MiB.
 	maxPackers = 6
-	// maxInFlight bounds the compressed bytes that wait for S3's answer.
+	// maxInFlight bounds the compressed bytes that wait for the store's answer.
 	maxInFlight = 16 << 20
 	// earlyGrace is how long an upload from before the turn may go on in it. One
 	// that hangs would otherwise hold back its log's last lines.
 	earlyGrace = time.Second
+	// tries is how often a log that cannot be read is tried in the flush.
+	tries = 3
 )
 
 // An uploader compresses pieces and stores them, within bounds on CPU and memory.
@@ -29,23 +31,21 @@ const (
 // It spares the jobs by using few cores, not by a low priority: a thread that is
 // starved would hold up the garbage collector, and with it the whole daemon.
 type uploader struct {
-	bucket   *bucket
-	folder   string
+	opts     Options
 	packers  chan *packer
 	reserved int // packers held back until hurry
 	memory   *semaphore.Weighted
 
-	turn     <-chan struct{}
 	early    context.Context
 	endEarly context.CancelFunc
 }
 
 // newUploader returns an uploader that uses a quarter of the cores, or one.
-func newUploader(b *bucket, folder string, turn <-chan struct{}) *uploader {
+func newUploader(opts Options) *uploader {
 	cores := runtime.GOMAXPROCS(0)
 	all := min(cores, maxPackers)
 	u := &uploader{
-		bucket: b, folder: folder, turn: turn, memory: semaphore.NewWeighted(maxInFlight),
+		opts: opts, memory: semaphore.NewWeighted(maxInFlight),
 		packers: make(chan *packer, all), reserved: all - min(max(cores/4, 1), all),
 	}
 	u.early, u.endEarly = context.WithCancel(context.Background())
@@ -65,7 +65,7 @@ func (u *uploader) hurry() {
 
 // upload stores what fill writes as one piece of a log. An error of fill's is
 // returned as a readError.
-func (u *uploader) upload(ctx context.Context, logPath rawPath, piece string, fill func(io.Writer, []byte) error) error {
+func (u *uploader) upload(ctx context.Context, logPath Path, piece string, fill func(io.Writer, []byte) error) error {
 	body, err := u.pack(ctx, fill)
 	if err != nil {
 		return err
@@ -73,10 +73,10 @@ func (u *uploader) upload(ctx context.Context, logPath rawPath, piece string, fi
 	defer u.memory.Release(weight(body))
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !closed(u.turn) {
+	if !closed(u.opts.Turn) {
 		defer context.AfterFunc(u.early, cancel)()
 	}
-	return u.bucket.put(ctx, objectKey(u.folder, logPath, piece), "application/gzip", body)
+	return u.opts.Put(ctx, logPath, piece, body)
 }
 
 func (u *uploader) pack(ctx context.Context, fill func(io.Writer, []byte) error) ([]byte, error) {
@@ -95,9 +95,13 @@ func (u *uploader) pack(ctx context.Context, fill func(io.Writer, []byte) error)
 	}
 }
 
+// mayHaveTimedOut reports whether a Put took so long that an abandoned try may
+// still arrive.
+func mayHaveTimedOut(began time.Time) bool { return time.Since(began) >= 5*time.Second }
+
 func weight(body []byte) int64 { return min(int64(len(body)), maxInFlight) }
 
-// A readError is a fault of the log and not of S3.
+// A readError is a fault of the log and not of the store.
 type readError struct{ error }
 
 func (e readError) Unwrap() error { return e.error }

@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"bytes"
@@ -23,10 +23,10 @@ const (
 	entryTime   = "2006-01-02T15:04:05.000000Z"
 )
 
-// journalctl is the program's path, or empty for the usual one.
-type journalctl string
+// Journalctl is the program's path, or empty for the usual one.
+type Journalctl string
 
-func (j journalctl) command(ctx context.Context, args ...string) *exec.Cmd {
+func (j Journalctl) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, cmp.Or(string(j), "journalctl"), args...)
 	cmd.WaitDelay = windDown / 2
 	return cmd
@@ -34,10 +34,19 @@ func (j journalctl) command(ctx context.Context, args ...string) *exec.Cmd {
 
 // sync has journald write out the lines it has been sent. Only root may ask, and
 // without it at worst the very last ones are missed.
-func (j journalctl) sync(ctx context.Context) {
+func (j Journalctl) sync(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	_ = j.command(ctx, "--sync").Run()
+}
+
+// HasEntries reports whether a unit has written to the journal since boot.
+func (j Journalctl) HasEntries(ctx context.Context, unit string) (found bool, err error) {
+	err = j.entries(ctx, unit, []string{"--boot", "--lines=1"}, func(entry) bool {
+		found = true
+		return false
+	})
+	return found, err
 }
 
 // A batch is the entries of one piece.
@@ -49,7 +58,7 @@ type batch struct {
 }
 
 // read returns the entries that follow a feed's sealed pieces.
-func (j journalctl) read(ctx context.Context, f feedState, divide time.Time) (batch, error) {
+func (j Journalctl) read(ctx context.Context, f feedState, divide time.Time) (batch, error) {
 	var args []string
 	if f.Backlog {
 		args = append(args, "--boot", "--reverse")
@@ -82,7 +91,7 @@ func (j journalctl) read(ctx context.Context, f feedState, divide time.Time) (ba
 }
 
 // entries passes a unit's entries to take until that returns false.
-func (j journalctl) entries(ctx context.Context, unit string, args []string, take func(entry) bool) error {
+func (j Journalctl) entries(ctx context.Context, unit string, args []string, take func(entry) bool) error {
 	ctx, stop := context.WithTimeout(ctx, readTimeout)
 	defer stop()
 	cmd := j.command(ctx, append(args, "--unit="+unit, "--quiet", "--all", "--output=json",

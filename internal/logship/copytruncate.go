@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 // maxUnpacked bounds what one truncation unpacks. A larger copy takes so long to
@@ -62,7 +62,7 @@ func (t *tracker) unpack(packed *os.File, room *io.LimitedReader) (_ *os.File, e
 	if room.R, err = gzip.NewReader(packed); err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(t.dir, "copy")
+	file, err := os.CreateTemp(t.opts.Dir, "copy")
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (s *stream) adopt(file *os.File, flushing bool) bool {
 		return false
 	}
 	s.release()
-	s.Source = source{At: rawPath(file.Name()), ID: now.ID, Content: common, Head: head, Tail: tail, held: file}
+	s.Source = source{At: Path(file.Name()), ID: now.ID, Content: common, Head: head, Tail: tail, held: file}
 	s.err = s.extend(file, now, flushing)
 	return true
 }

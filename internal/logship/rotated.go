@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 // rotationMark is what rotation adds to a name: a number, a date or a time.
@@ -32,10 +32,10 @@ func isRotationOf(log, name string) bool {
 // file, or was empty and has begun. It ends and returns the begun streams that
 // must start again, to sort after what was rescued.
 func (t *tracker) rescueRotated(found map[logdir.ID]*logdir.File, followed map[logdir.ID]bool, begun []*stream) (overtaken []*stream) {
-	owners := map[rawPath]uint32{}
+	owners := map[Path]uint32{}
 	for id, file := range found {
 		if !followed[id] {
-			owners[rawPath(file.Path)] = file.Owner
+			owners[Path(file.Path)] = file.Owner
 		}
 	}
 	for name, s := range t.latest {
@@ -59,7 +59,7 @@ func (t *tracker) rescueRotated(found map[logdir.ID]*logdir.File, followed map[l
 }
 
 // rescueBeside rescues the unknown files that have a log's owner and a rotation of its name.
-func (t *tracker) rescueBeside(owners map[rawPath]uint32, known func(logdir.ID) bool) {
+func (t *tracker) rescueBeside(owners map[Path]uint32, known func(logdir.ID) bool) {
 	room := &io.LimitedReader{N: maxUnpacked}
 	strangers := map[string][]*logdir.File{} // by folder
 	for log, owner := range owners {
@@ -71,7 +71,7 @@ func (t *tracker) rescueBeside(owners map[rawPath]uint32, known func(logdir.ID) 
 			if found.Owner == owner && !t.judged[found.ID] && isRotationOf(name, path.Base(found.Path)) {
 				t.judged[found.ID] = true
 				if err := t.rescue(log, *found, room); err != nil {
-					t.unread = append(t.unread, remark{Path: rawPath(found.Path), Reason: err.Error()})
+					t.unread = append(t.unread, Remark{Path: Path(found.Path), Reason: err.Error()})
 				}
 			}
 		}
@@ -92,20 +92,20 @@ func (t *tracker) strangers(folder string, known func(logdir.ID) bool) []*logdir
 }
 
 // rescue makes a rotated file the log's next stream, unless it repeats another.
-func (t *tracker) rescue(log rawPath, found logdir.File, room *io.LimitedReader) error {
+func (t *tracker) rescue(log Path, found logdir.File, room *io.LimitedReader) error {
 	file, err := found.Open()
 	if err != nil {
 		return err
 	}
 	if path.Ext(found.Path) == ".gz" {
 		if file, err = t.unpack(file, room); err != nil {
-			t.unsure = append(t.unsure, remark{Path: rawPath(found.Path), Reason: "a rotated log that could not be unpacked: " + err.Error()})
+			t.unsure = append(t.unsure, Remark{Path: Path(found.Path), Reason: "a rotated log that could not be unpacked: " + err.Error()})
 			return nil // most often it is unfinished, and its lines are still in a plain file
 		}
 	}
 	now, err := logdir.Stat(file)
 	s := t.successor(log, found, true)
-	s.Source = source{At: rawPath(file.Name()), ID: now.ID, held: file}
+	s.Source = source{At: Path(file.Name()), ID: now.ID, held: file}
 	if err == nil {
 		err = s.extend(file, now, t.flushing)
 	}

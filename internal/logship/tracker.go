@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"cmp"
@@ -12,8 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 const (
@@ -33,11 +32,10 @@ const (
 
 // A tracker follows the configured files through growth and rotation.
 type tracker struct {
-	step    *Step
-	dir     string // the step's own
+	opts    Options
 	ledger  *ledger[fileRecord]
 	streams []*stream
-	latest  map[rawPath]*stream
+	latest  map[Path]*stream
 	maxHeld int
 	// flushing is set from the step's turn on.
 	flushing bool
@@ -45,7 +43,7 @@ type tracker struct {
 	// Of rotated files that no scan saw under their first name:
 	since          int64 // the file time from which they count
 	judged         map[logdir.ID]bool
-	unread, unsure []remark
+	unread, unsure []Remark
 
 	// From the last scan:
 	skipped   map[string]error
@@ -53,18 +51,18 @@ type tracker struct {
 	folders   map[string]map[logdir.ID]*logdir.File // those that had to be searched
 }
 
-func newTracker(step *Step, env *drain.Env) *tracker {
-	t := &tracker{step: step, dir: env.Dir, latest: map[rawPath]*stream{}, maxHeld: maxHeld, judged: map[logdir.ID]bool{}}
+func newTracker(opts Options) *tracker {
+	t := &tracker{opts: opts, latest: map[Path]*stream{}, maxHeld: maxHeld, judged: map[logdir.ID]bool{}}
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		t.maxHeld = int(min(maxHeld, files.Cur/4))
 	}
 	type identity struct {
-		path  rawPath
+		path  Path
 		order int64
 	}
 	known := map[identity]*stream{}
-	t.ledger = openLedger(env.Dir, "files", env.Log, func(record fileRecord) {
+	t.ledger = openLedger(opts.Dir, "files", opts.Log, func(record fileRecord) {
 		id := identity{record.Path, record.Order}
 		if known[id] == nil {
 			known[id] = &stream{streamState: record.streamState}
@@ -105,7 +103,7 @@ func (t *tracker) close() {
 
 // scan brings the streams up to date with the disk.
 func (t *tracker) scan(ctx context.Context) {
-	listing := logdir.Find(ctx, t.step.Paths, t.step.Exclude)
+	listing := logdir.Find(ctx, t.opts.Paths, t.opts.Exclude)
 	if ctx.Err() != nil {
 		return
 	}
@@ -182,7 +180,7 @@ func (t *tracker) locate(s *stream, found *logdir.File) (logdir.File, error) {
 			return logdir.File{}, cmp.Or(err, fs.ErrNotExist)
 		}
 	}
-	s.Source.At = rawPath(found.Path)
+	s.Source.At = Path(found.Path)
 	return *found, nil
 }
 
@@ -217,7 +215,7 @@ func (t *tracker) end(s *stream, why string) {
 }
 
 // successor returns a stream that sorts after all the others of its path.
-func (t *tracker) successor(name rawPath, found logdir.File, truncated bool) *stream {
+func (t *tracker) successor(name Path, found logdir.File, truncated bool) *stream {
 	s := &stream{truncated: truncated, streamState: streamState{
 		Path: name, Order: found.ID.Born, Owner: found.Owner, Source: source{At: name, ID: found.ID},
 	}}
@@ -229,7 +227,7 @@ func (t *tracker) successor(name rawPath, found logdir.File, truncated bool) *st
 
 // admit starts a stream for a file that is new, or newly truncated.
 func (t *tracker) admit(found logdir.File, truncated bool) {
-	s := t.successor(rawPath(found.Path), found, truncated)
+	s := t.successor(Path(found.Path), found, truncated)
 	file, err := found.Open()
 	if err == nil {
 		defer file.Close()

@@ -1,11 +1,11 @@
-package s3
+package logship
 
 import (
 	"fmt"
 	"os"
 	"time"
 
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 const (
@@ -49,7 +49,7 @@ type stream struct {
 
 // streamState is the part of a stream that the ledger holds.
 type streamState struct {
-	Path rawPath // where the file was first seen
+	Path Path // where the file was first seen
 	// Order sorts a path's streams. It is the file's birth time if possible, which
 	// a run without a ledger can find again.
 	Order int64

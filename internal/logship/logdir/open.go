@@ -10,9 +10,10 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lastcalld/lastcall/internal/safepath"
 )
 
 // A Refusal says why a file is not read although it could be.
@@ -122,65 +123,18 @@ func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)
 }
 
-// maxLinks is the kernel's own limit for one path.
-const maxLinks = 40
-
-// openFolder returns an O_PATH descriptor of a folder. It follows only links
-// that are the administrator's own, such as /var/log moved to a data volume.
+// openFolder returns an O_PATH descriptor of a folder. It follows a link only if
+// that and its folder are the administrator's, as when /var/log is moved to a data volume.
 func openFolder(name string) (int, error) {
-	dir, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	for rest, links := name, 0; rest != ""; {
-		var first string
-		if first, rest, _ = strings.Cut(rest, "/"); first == "" {
-			continue
+	trusted := func(st *unix.Stat_t) bool { return st.Uid == 0 || int(st.Uid) == os.Geteuid() }
+	return safepath.Open(name, unix.O_PATH|unix.O_DIRECTORY, func(folder, entry *unix.Stat_t) error {
+		if safepath.IsLink(entry) && (!trusted(entry) || !trusted(folder)) {
+			return ErrSymlink
 		}
-		next, err := openFolderAt(dir, first)
-		if errors.Is(err, unix.ENOTDIR) && links < maxLinks {
-			var target string
-			if target, err = trustedLink(dir, first); err == nil {
-				rest, first = target+"/"+rest, "."
-				if links++; path.IsAbs(target) {
-					first = "/"
-				}
-				next, err = openFolderAt(dir, first)
-			}
-		}
-		unix.Close(dir)
-		if err != nil {
-			return -1, err
-		}
-		dir = next
-	}
-	return dir, nil
+		return nil
+	})
 }
 
 func openFolderAt(dir int, name string) (int, error) {
 	return unix.Openat(dir, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-}
-
-// trustedLink returns a link's target if both the link and its folder belong to
-// root or to this process's user.
-func trustedLink(dir int, name string) (string, error) {
-	fd, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", err
-	}
-	defer unix.Close(fd)
-	link, linkErr := statFD(fd)
-	folder, folderErr := statFD(dir)
-	trusted := func(f File) bool { return f.Owner == 0 || int(f.Owner) == os.Geteuid() }
-	switch err := errors.Join(linkErr, folderErr); {
-	case err != nil:
-		return "", err
-	case link.kind != unix.S_IFLNK:
-		return "", unix.ENOTDIR
-	case !trusted(link) || !trusted(folder):
-		return "", ErrSymlink
-	}
-	target := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(fd, "", target)
-	return string(target[:max(n, 0)]), err
 }

@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"context"
@@ -11,9 +11,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/lastcalld/lastcall/cloud"
-	"github.com/lastcalld/lastcall/drain"
 )
 
 const (
@@ -46,7 +43,7 @@ type feedState struct {
 	Reached time.Time // the time of the entry at Cursor
 }
 
-func (f *feed) path() rawPath { return rawPath("journal/" + f.Unit) }
+func (f *feed) path() Path { return Path("journal/" + f.Unit) }
 
 func (f *feed) pieceName() string {
 	if f.Backlog {
@@ -56,22 +53,21 @@ func (f *feed) pieceName() string {
 }
 
 type journalShipper struct {
-	journalctl journalctl
-	env        *drain.Env
-	uploader   *uploader
-	ledger     *ledger[feedState]
-	divide     time.Time // between backlog and the rest
-	started    time.Time
-	reading    chan struct{} // before the turn, one journalctl runs at a time
-	synced     sync.Once
+	opts     Options
+	uploader *uploader
+	ledger   *ledger[feedState]
+	divide   time.Time // between backlog and the rest
+	started  time.Time
+	reading  chan struct{} // before the turn, one journalctl runs at a time
+	synced   sync.Once
 }
 
 // units returns the configured units and, with them, the daemon's own.
-func (s *Step) units() []string {
-	if len(s.Journal) == 0 {
+func (opts Options) units() []string {
+	if len(opts.Units) == 0 {
 		return nil
 	}
-	units := append(slices.Clone(s.Journal), ownUnit)
+	units := append(slices.Clone(opts.Units), ownUnit)
 	for i, unit := range units {
 		if unit == "lastcall" {
 			units[i] = ownUnit
@@ -81,21 +77,19 @@ func (s *Step) units() []string {
 	return slices.Compact(units)
 }
 
-func (s *Step) shipJournals(ctx context.Context, env *drain.Env, u *uploader) (o outcome) {
+func shipJournals(ctx context.Context, opts Options, u *uploader) (o Outcome) {
 	var feeds []*feed
-	for _, unit := range s.units() {
+	for _, unit := range opts.units() {
 		feeds = append(feeds, &feed{feedState: feedState{Unit: unit}}, &feed{feedState: feedState{Unit: unit, Backlog: true}})
 	}
 	if feeds == nil {
 		return o
 	}
-	atOnce, cancel := context.WithCancel(ctx)
-	cancel()
 	j := &journalShipper{
-		journalctl: s.journalctl, env: env, uploader: u, reading: make(chan struct{}, 1),
-		divide: time.Unix(max(env.Host.Report(atOnce).Started.Unix(), 1), 0), started: time.Now(),
+		opts: opts, uploader: u, reading: make(chan struct{}, 1),
+		divide: time.Unix(max(opts.Since.Unix(), 1), 0), started: time.Now(),
 	}
-	j.ledger = openLedger(env.Dir, "journals", env.Log, func(state feedState) {
+	j.ledger = openLedger(opts.Dir, "journals", opts.Log, func(state feedState) {
 		for _, f := range feeds {
 			if f.Unit == state.Unit && f.Backlog == state.Backlog {
 				f.feedState = state
@@ -120,7 +114,7 @@ func (s *Step) shipJournals(ctx context.Context, env *drain.Env, u *uploader) (o
 		if o.Bytes += size; size > 0 {
 			o.Journals++
 		} else if halves[0].done && halves[1].done {
-			o.Notes = append(o.Notes, remark{Path: halves[0].path(), Reason: "has no entries"})
+			o.Notes = append(o.Notes, Remark{Path: halves[0].path(), Reason: "has no entries"})
 		}
 	}
 	return o
@@ -130,8 +124,8 @@ func (s *Step) shipJournals(ctx context.Context, env *drain.Env, u *uploader) (o
 func (j *journalShipper) follow(ctx context.Context, f *feed) {
 	var flushBegan time.Time
 	for failures := 0; ctx.Err() == nil; {
-		if flushBegan.IsZero() && closed(j.env.Turn) {
-			j.synced.Do(func() { j.journalctl.sync(ctx) })
+		if flushBegan.IsZero() && closed(j.opts.Turn) {
+			j.synced.Do(func() { j.opts.Journalctl.sync(ctx) })
 			flushBegan, failures = time.Now(), 0
 		}
 		flushing := !flushBegan.IsZero()
@@ -148,10 +142,10 @@ func (j *journalShipper) follow(ctx context.Context, f *feed) {
 			return
 		default:
 			if f.err == nil {
-				j.env.Log.Warn("cannot ship a log", zap.Stringer("path", f.path()), zap.Error(err))
+				j.opts.Log.Warn("cannot ship a log", zap.Stringer("path", f.path()), zap.Error(err))
 			}
 			f.err = err
-			if failures++; flushing && (cloud.Permanent(err) || local && failures >= tries) {
+			if failures++; flushing && (j.opts.Permanent(err) || local && failures >= tries) {
 				return
 			}
 			wait = earlyBackoff.Wait(failures, rand.Float64())
@@ -159,7 +153,7 @@ func (j *journalShipper) follow(ctx context.Context, f *feed) {
 		if !more {
 			select {
 			case <-time.After(wait):
-			case <-j.env.Turn:
+			case <-j.opts.Turn:
 			case <-ctx.Done():
 			}
 		}
@@ -201,13 +195,13 @@ func (j *journalShipper) read(ctx context.Context, f *feed) (batch, error) {
 	select {
 	case j.reading <- struct{}{}:
 		defer func() { <-j.reading }()
-	case <-j.env.Turn:
+	case <-j.opts.Turn:
 	case <-ctx.Done():
 	}
-	return j.journalctl.read(ctx, f.feedState, j.divide)
+	return j.opts.Journalctl.read(ctx, f.feedState, j.divide)
 }
 
-func (j *journalShipper) remark(f *feed) remark {
+func (j *journalShipper) remark(f *feed) Remark {
 	side, edge, why := "after", j.divide, outOfTime
 	if f.Backlog {
 		side = "before"
@@ -218,5 +212,5 @@ func (j *journalShipper) remark(f *feed) remark {
 	if f.err != nil {
 		why = f.err.Error()
 	}
-	return remark{Path: f.path(), Reason: fmt.Sprintf("entries %s %s may be missing: %s", side, edge.UTC().Format(entryTime), why)}
+	return Remark{Path: f.path(), Reason: fmt.Sprintf("entries %s %s may be missing: %s", side, edge.UTC().Format(entryTime), why)}
 }

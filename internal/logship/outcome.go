@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"cmp"
@@ -7,32 +7,25 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
 const outOfTime = "time ran out"
 
-// A report is report.json, a public format.
-type report struct {
-	api.Report
-	Logs outcome `json:"logs"`
-}
-
-// An outcome says what became of the logs.
-type outcome struct {
+// An Outcome says what became of the logs.
+type Outcome struct {
 	Files      int      `json:"files"`    // paths, whole or in part
 	Journals   int      `json:"journals"` // units
 	Bytes      int64    `json:"bytes"`    // before compression
-	NotShipped []remark `json:"not_shipped"`
-	Refused    []remark `json:"refused"`
-	Notes      []remark `json:"notes"` // where nothing is known to be missing
+	NotShipped []Remark `json:"not_shipped"`
+	Refused    []Remark `json:"refused"`
+	Notes      []Remark `json:"notes"` // where nothing is known to be missing
 }
 
-// A remark is about a path, or some of its bytes.
-type remark struct {
-	Path rawPath `json:"path"`
+// A Remark is about a path, or some of its bytes.
+type Remark struct {
+	Path Path `json:"path"`
 	// Pieces is how the names of the pieces begin to which the offsets refer.
 	Pieces string `json:"pieces,omitempty"`
 	From   *int64 `json:"from,omitempty"`
@@ -40,7 +33,7 @@ type remark struct {
 	Reason string `json:"reason"`
 }
 
-func (o *outcome) add(other outcome) {
+func (o *Outcome) add(other Outcome) {
 	o.Files += other.Files
 	o.Journals += other.Journals
 	o.Bytes += other.Bytes
@@ -49,7 +42,7 @@ func (o *outcome) add(other outcome) {
 	o.Notes = append(o.Notes, other.Notes...)
 }
 
-func (o outcome) String() string {
+func (o Outcome) String() string {
 	logs := words.Count(o.Files, "file")
 	switch {
 	case o.Journals > 0 && o.Files > 0:
@@ -57,14 +50,15 @@ func (o outcome) String() string {
 	case o.Journals > 0:
 		logs = words.Count(o.Journals, "journal")
 	}
-	return fmt.Sprintf("shipped %s of %s", byteSize(o.Bytes), logs)
+	return fmt.Sprintf("shipped %s of %s", words.Bytes(o.Bytes), logs)
 }
 
-func (o outcome) err() error {
+// Err names the first log that was not shipped in full, or is nil.
+func (o Outcome) Err() error {
 	if len(o.NotShipped) == 0 {
 		return nil
 	}
-	first, others := o.NotShipped[0], map[rawPath]bool{}
+	first, others := o.NotShipped[0], map[Path]bool{}
 	for _, r := range o.NotShipped {
 		others[r.Path] = true
 	}
@@ -74,11 +68,11 @@ func (o outcome) err() error {
 	return fmt.Errorf("%s was not shipped in full: %s", first.Path, first.Reason)
 }
 
-func (t *tracker) outcome() (o outcome) {
+func (t *tracker) outcome() (o Outcome) {
 	slices.SortFunc(t.streams, func(a, b *stream) int {
 		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Order, b.Order))
 	})
-	var counted rawPath
+	var counted Path
 	for _, s := range t.streams {
 		if s.Path != counted && (len(s.sent) > 0 || !s.shipped.IsZero()) {
 			o.Files++
@@ -90,7 +84,7 @@ func (t *tracker) outcome() (o outcome) {
 		holes.add(span{0, s.Source.Content.From})
 		o.Notes = append(o.Notes, s.remarks(holes, "a hole, which holds no data")...)
 		if s.Ended == endTruncated {
-			o.Notes = append(o.Notes, remark{
+			o.Notes = append(o.Notes, Remark{
 				Path: s.Path, Pieces: s.name(), From: &s.Longest,
 				Reason: endTruncated + "; any lines written just before are lost",
 			})
@@ -98,7 +92,7 @@ func (t *tracker) outcome() (o outcome) {
 	}
 	o.NotShipped, o.Notes = append(o.NotShipped, t.unread...), append(o.Notes, t.unsure...)
 	for _, name := range slices.Sorted(maps.Keys(t.skipped)) {
-		r := remark{Path: rawPath(name), Reason: t.skipped[name].Error()}
+		r := Remark{Path: Path(name), Reason: t.skipped[name].Error()}
 		if _, refused := errors.AsType[logdir.Refusal](t.skipped[name]); refused {
 			o.Refused = append(o.Refused, r)
 		} else {
@@ -106,19 +100,19 @@ func (t *tracker) outcome() (o outcome) {
 		}
 	}
 	for _, pattern := range t.unmatched {
-		o.Notes = append(o.Notes, remark{Path: rawPath(pattern), Reason: "matches no file"})
+		o.Notes = append(o.Notes, Remark{Path: Path(pattern), Reason: "matches no file"})
 	}
 	if t.skipped == nil { // no scan was finished
-		for _, pattern := range t.step.Paths {
-			o.NotShipped = append(o.NotShipped, remark{Path: rawPath(pattern), Reason: outOfTime})
+		for _, pattern := range t.opts.Paths {
+			o.NotShipped = append(o.NotShipped, Remark{Path: Path(pattern), Reason: outOfTime})
 		}
 	}
 	return o
 }
 
-func (s *stream) remarks(parts spans, reason string) (remarks []remark) {
+func (s *stream) remarks(parts spans, reason string) (remarks []Remark) {
 	for _, part := range parts {
-		remarks = append(remarks, remark{s.Path, s.name(), &part.From, &part.To, reason})
+		remarks = append(remarks, Remark{s.Path, s.name(), &part.From, &part.To, reason})
 	}
 	return remarks
 }
@@ -133,13 +127,4 @@ func (s *stream) whyMissing() string {
 		return s.err.Error()
 	}
 	return outOfTime
-}
-
-func byteSize(n int64) string {
-	for i, unit := range []string{"GiB", "MiB", "KiB"} {
-		if scale := int64(1) << (30 - 10*i); n >= scale {
-			return fmt.Sprintf("%.1f %s", float64(n)/float64(scale), unit)
-		}
-	}
-	return words.Count(int(n), "byte")
 }

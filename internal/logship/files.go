@@ -1,4 +1,4 @@
-package s3
+package logship
 
 import (
 	"cmp"
@@ -13,9 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/lastcalld/lastcall/cloud"
-	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/s3/logdir"
+	"github.com/lastcalld/lastcall/internal/logship/logdir"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
@@ -58,7 +56,6 @@ type piece struct {
 type fileShipper struct {
 	*tracker
 	uploader *uploader
-	log      *zap.Logger
 	started  time.Time
 
 	queue    []piece // newest first
@@ -70,13 +67,13 @@ type fileShipper struct {
 
 // shipFiles keeps up with the files until the step's turn, and then sends what
 // they hold at that moment.
-func (s *Step) shipFiles(ctx context.Context, env *drain.Env, u *uploader) outcome {
+func shipFiles(ctx context.Context, opts Options, u *uploader) Outcome {
 	f := &fileShipper{
-		tracker: newTracker(s, env), uploader: u, log: env.Log,
+		tracker: newTracker(opts), uploader: u,
 		started: time.Now(), finished: make(chan piece, flushUploads),
 	}
 	defer f.close()
-	turn := env.Turn
+	turn := opts.Turn
 	if closed(turn) {
 		turn, f.flushing, f.stale = nil, true, true
 	}
@@ -150,7 +147,7 @@ func (f *fileShipper) ready(s *stream) bool {
 	if _, local := errors.AsType[readError](s.err); local {
 		return s.failures < tries
 	}
-	return !cloud.Permanent(s.err)
+	return !f.opts.Permanent(s.err)
 }
 
 // due holds back the last few lines of a log that was sent not long ago.
@@ -209,7 +206,7 @@ func (f *fileShipper) settle(ctx context.Context, p piece) {
 	default:
 		if !f.warned {
 			f.warned = true
-			f.log.Warn("cannot ship a log", zap.Stringer("path", s.Path), zap.Error(p.err))
+			f.opts.Log.Warn("cannot ship a log", zap.Stringer("path", s.Path), zap.Error(p.err))
 		}
 		if s.err = p.err; f.flushing || time.Now().After(s.retry) {
 			s.failures++

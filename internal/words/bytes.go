@@ -1,0 +1,13 @@
+package words
+
+import "fmt"
+
+// Bytes writes a size, such as "12.3 MiB".
+func Bytes(n int64) string {
+	for i, unit := range []string{"GiB", "MiB", "KiB"} {
+		if scale := int64(1) << (30 - 10*i); n >= scale {
+			return fmt.Sprintf("%.1f %s", float64(n)/float64(scale), unit)
+		}
+	}
+	return Count(int(n), "byte")
+}
