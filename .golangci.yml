@@ -31,7 +31,7 @@ linters:
         api:
           list-mode: strict
           files: ['${base-path}/agent/api/**', '!$test']
-          allow: [$gostd, github.com/lastcalld/lastcall/internal/when]
+          allow: [$gostd]
         cloud:
           list-mode: lax
           files: ['${base-path}/cloud/**', '!$test']

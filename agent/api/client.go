@@ -15,16 +15,18 @@ import (
 )
 
 // A Client calls the daemon. It makes each call once, on a connection of its
-// own. A call fails with an [*Error] if the daemon said no, with an
-// [*UnreachableError] if it did not answer, or with the context's error.
+// own; only Hold and the methods that wait go on through a restart. A call fails
+// with an [*Error] if the daemon said no, with an [*UnreachableError] if it did
+// not answer, or with the context's error.
 type Client struct {
 	socket    string
 	transport *http.Transport
+	holds     holds
 }
 
 // NewClient returns a client of the daemon at socket. It contacts nothing.
 func NewClient(socket string) *Client {
-	return &Client{socket, &http.Transport{
+	return &Client{socket: socket, transport: &http.Transport{
 		DisableKeepAlives:  true,
 		DisableCompression: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -35,39 +37,35 @@ func NewClient(socket string) *Client {
 
 // StartJob starts or renews a job that has a TTL.
 func (c *Client) StartJob(ctx context.Context, id string, request JobRequest) (Grant, error) {
-	grant, reply, err := c.putJob(ctx, id, request)
+	grant, events, err := c.PutJob(ctx, id, request)
 	if err == nil {
-		reply.Close()
+		events.Close()
 	}
 	return grant, err
 }
 
-// Hold starts a job, or attaches to it, and returns its events. The hold lasts
-// until the stream is closed or ctx ends.
-func (c *Client) Hold(ctx context.Context, id string, request JobRequest) (Grant, *Stream, error) {
-	request.Hold = true
-	return c.putJob(ctx, id, request)
-}
-
-// putJob has no time limit: the daemon's protection.timeout is one.
-func (c *Client) putJob(ctx context.Context, id string, request JobRequest) (grant Grant, events *Stream, err error) {
-	if events, err = c.open(ctx, http.MethodPut, jobPath(id), request); err != nil {
+// PutJob sends a job request as it is. A hold made this way ends with its one
+// connection, so use [Client.Hold]. The daemon's protection.timeout limits the wait.
+func (c *Client) PutJob(ctx context.Context, id string, request JobRequest) (grant Grant, events *Stream, err error) {
+	body, err := c.open(ctx, http.MethodPut, jobPath(id), request)
+	if err != nil {
 		return grant, nil, err
 	}
-	if err := events.decode(&grant); err != nil {
-		events.Close()
+	if err := body.decode(&grant); err != nil {
+		body.Close()
 		return grant, nil, err
 	}
-	return grant, events, nil
+	return grant, body.stream(), nil
 }
 
 // EndJob ends a job as finished. An unknown id is no error.
 func (c *Client) EndJob(ctx context.Context, id string) error {
+	c.holds.ending(id)
 	ctx, cancel := c.promptly(ctx)
 	defer cancel()
-	reply, err := c.open(ctx, http.MethodDelete, jobPath(id), nil)
+	body, err := c.open(ctx, http.MethodDelete, jobPath(id), nil)
 	if err == nil {
-		reply.Close()
+		body.Close()
 	}
 	return err
 }
@@ -84,7 +82,11 @@ func (c *Client) Report(ctx context.Context) (Report, error) {
 
 // Events follows the daemon's events, starting with its current state.
 func (c *Client) Events(ctx context.Context) (*Stream, error) {
-	return c.open(ctx, http.MethodGet, "/v1/events", nil)
+	body, err := c.open(ctx, http.MethodGet, "/v1/events", nil)
+	if err != nil {
+		return nil, err
+	}
+	return body.stream(), nil
 }
 
 // Drain starts a drain, and does not wait for it.
@@ -102,16 +104,16 @@ func jobPath(id string) string {
 	return "/v1/jobs/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
 }
 
-func call[Reply any](ctx context.Context, c *Client, method, path string, request any) (reply Reply, err error) {
+func call[Reply any](ctx context.Context, c *Client, method, path string, request any) (answer Reply, err error) {
 	ctx, cancel := c.promptly(ctx)
 	defer cancel()
-	stream, err := c.open(ctx, method, path, request)
+	body, err := c.open(ctx, method, path, request)
 	if err != nil {
-		return reply, err
+		return answer, err
 	}
-	defer stream.Close()
-	err = stream.decode(&reply)
-	return reply, err
+	defer body.Close()
+	err = body.decode(&answer)
+	return answer, err
 }
 
 // promptly limits a call that the daemon answers at once unless it hangs.
@@ -120,7 +122,7 @@ func (c *Client) promptly(ctx context.Context) (context.Context, context.CancelF
 }
 
 // open sends a request, and returns the body of a successful reply.
-func (c *Client) open(ctx context.Context, method, path string, request any) (*Stream, error) {
+func (c *Client) open(ctx context.Context, method, path string, request any) (*reply, error) {
 	var body bytes.Buffer
 	if request != nil {
 		if err := json.NewEncoder(&body).Encode(request); err != nil {
@@ -136,38 +138,56 @@ func (c *Client) open(ctx context.Context, method, path string, request any) (*S
 	if err != nil {
 		return nil, unreachable(ctx, c.socket, err)
 	}
-	stream := &Stream{ctx, c.socket, resp.Body, json.NewDecoder(resp.Body)}
+	answer := &reply{resp.Body, ctx, c.socket, json.NewDecoder(resp.Body)}
 	if resp.StatusCode < http.StatusMultipleChoices {
-		return stream, nil
+		return answer, nil
 	}
-	defer stream.Close()
+	defer answer.Close()
 	refusal := new(Error)
-	if err := stream.decode(refusal); err != nil || refusal.Code == "" {
+	if err := answer.decode(refusal); err != nil || refusal.Code == "" {
 		return nil, fmt.Errorf("%s answered %s, which is not the lastcall API", c.socket, resp.Status)
 	}
 	return nil, refusal
 }
 
-// A Stream is a reply of one event a line.
-type Stream struct {
+// A reply is the body of an answer: one JSON value a line.
+type reply struct {
+	io.Closer
 	ctx    context.Context
 	socket string
-	body   io.Closer
 	lines  *json.Decoder
 }
 
-// Next waits for the next event. The stream's end is an [*UnreachableError].
-func (s *Stream) Next() (event Event, err error) {
-	err = s.decode(&event)
-	return event, err
-}
-
-// Close closes the connection.
-func (s *Stream) Close() { _ = s.body.Close() }
-
-func (s *Stream) decode(line any) error {
-	if err := s.lines.Decode(line); err != nil {
-		return unreachable(s.ctx, s.socket, err)
+func (r *reply) decode(line any) error {
+	if err := r.lines.Decode(line); err != nil {
+		return unreachable(r.ctx, r.socket, err)
 	}
 	return nil
 }
+
+// stream reads the rest of the reply as events.
+func (r *reply) stream() *Stream {
+	return NewStream(func() (event Event, err error) {
+		err = r.decode(&event)
+		return event, err
+	}, func() { _ = r.Close() })
+}
+
+// A Stream is a series of events.
+type Stream struct {
+	next  func() (Event, error)
+	close func()
+	hold  *hold // nil unless it reconnects
+}
+
+// NewStream returns a stream that calls these two functions, for a [Daemon] other than a [Client].
+func NewStream(next func() (Event, error), closeStream func()) *Stream {
+	return &Stream{next: next, close: closeStream}
+}
+
+// Next waits for the next event. The stream's end is an [*UnreachableError], or
+// the error of its context.
+func (s *Stream) Next() (Event, error) { return s.next() }
+
+// Close closes the connection.
+func (s *Stream) Close() { s.close() }

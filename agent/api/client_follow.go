@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-
-	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // Follow is Events across restarts of the daemon. Its last item is an error.
@@ -21,7 +19,7 @@ func (c *Client) Follow(ctx context.Context) iter.Seq2[Event, error] {
 			var event Event
 			if event, err = stream.Next(); err != nil {
 				stream.Close()
-				when.Sleep(ctx, RetryInterval)
+				awaitRetry(ctx)
 				err = Patiently(ctx, open)
 			} else if !yield(event, nil) {
 				stream.Close()
@@ -58,7 +56,7 @@ func (c *Client) WaitFor(ctx context.Context, want State) error {
 		default:
 			return err
 		}
-		when.Sleep(ctx, RetryInterval)
+		awaitRetry(ctx)
 	}
 }
 
@@ -86,6 +84,6 @@ func (c *Client) PollStatus(ctx context.Context, done func(Status) bool) (status
 		if err != nil || done(status) {
 			return status, err
 		}
-		when.Sleep(ctx, RetryInterval)
+		awaitRetry(ctx)
 	}
 }

@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
-
-	"github.com/lastcalld/lastcall/internal/when"
 )
 
 const (
@@ -72,11 +70,20 @@ func Restarting(err error) bool {
 func Patiently(ctx context.Context, call func() error) error {
 	err := call()
 	for giveUp := time.Now().Add(Patience); Restarting(err) && time.Now().Before(giveUp); err = call() {
-		if !when.Sleep(ctx, RetryInterval) {
+		if !awaitRetry(ctx) {
 			break
 		}
 	}
 	return err
+}
+
+// awaitRetry waits for [RetryInterval], and reports false if ctx has ended.
+func awaitRetry(ctx context.Context) bool {
+	select {
+	case <-time.After(RetryInterval):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 // Refused reports whether err is the daemon's answer with this code.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -63,6 +64,40 @@ func TestFollowAndWaitForGoOnWhenAStreamEnds(t *testing.T) {
 	}
 	if err := client.WaitFor(t.Context(), Draining); err != nil || streams.Load() != 4 {
 		t.Errorf("after %d streams: %v", streams.Load(), err)
+	}
+}
+
+func TestAHoldThatNobodyReadsIsTakenAgainUntilItsJobIsEnded(t *testing.T) {
+	requests, hangUp := make(chan JobRequest, 8), make(chan struct{})
+	client := clientOf(t, "/v1/jobs/a", func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			var request JobRequest
+			_ = json.NewDecoder(r.Body).Decode(&request)
+			_, _ = io.WriteString(w, `{"type":"granted"} {"type":"notice"}`)
+			_ = http.NewResponseController(w).Flush()
+			requests <- request
+			<-hangUp
+		}
+	})
+	_, stream, err := client.Hold(t.Context(), "a", JobRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stream.Close()
+	hangUp <- struct{}{}
+	if first, second := <-requests, <-requests; first.Assigned || !second.Assigned || !second.Hold {
+		t.Errorf("only work under way is assigned; got %+v, then %+v", first, second)
+	}
+	if err := client.EndJob(t.Context(), "a"); err != nil {
+		t.Fatal(err)
+	}
+	close(hangUp)
+	var events int
+	for _, err = stream.Next(); err == nil; _, err = stream.Next() {
+		events++
+	}
+	if events != 2 || !Away(err) || len(requests) > 0 || stream.Attached() {
+		t.Errorf("the stream ended with %v after %d events, and %d more requests", err, events, len(requests))
 	}
 }
 

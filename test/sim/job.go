@@ -13,9 +13,6 @@ import (
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
-// reconnectEvery is how often a holder looks for a daemon that is away.
-const reconnectEvery = 250 * time.Millisecond
-
 // A Job plays a user's process and the client that holds its job, as lastcall run does.
 type Job struct {
 	ID      string
@@ -111,7 +108,16 @@ func (j *Job) update(change func(*Result)) {
 func (j *Job) end(fate Fate) { j.update(func(r *Result) { r.Fate, r.Ended = fate, time.Now() }) }
 
 func (n *Node) work(ctx context.Context, job *Job) {
-	grant, stream, err := n.ask(ctx, job.ID, job.Request)
+	var grant api.Grant
+	var stream *api.Stream
+	err := untilAnswered(ctx, func() (err error) {
+		if job.Request.Hold {
+			grant, stream, err = api.Hold(ctx, socket{n}, job.ID, job.Request)
+		} else {
+			grant, _, err = socket{n}.PutJob(ctx, job.ID, job.Request)
+		}
+		return err
+	})
 	if err != nil {
 		job.update(func(r *Result) { r.Refusal = err })
 		job.end(Refused)
@@ -124,72 +130,85 @@ func (n *Node) work(ctx context.Context, job *Job) {
 
 	working, finish := context.WithTimeout(ctx, job.Length)
 	defer finish()
+	stopped := make(chan api.Event, 1)
+	if stream != nil {
+		defer stream.Close()
+		go job.follow(stream, stopped)
+	}
 	fate := Finished
-	if job.Request.Hold {
-		var stopped bool
-		if stream, stopped = n.hold(working, job, stream); stopped {
-			fate = Stopped
+	select {
+	case <-working.Done():
+	case stop := <-stopped:
+		if fate = Stopped; job.Stubborn {
+			when.Sleep(working, time.Until(stop.Deadline))
 		}
-	} else {
-		<-working.Done()
 	}
 	if ctx.Err() != nil {
-		fate = Killed
+		job.end(Killed)
+		return
 	}
 	job.end(fate)
-	if fate != Killed {
-		_ = n.patiently(ctx, func(daemon *loop.Loop) error { return daemon.EndJob(0, job.ID) })
-	}
 	if stream != nil {
-		stream.Close()
+		stream.StopReconnecting()
 	}
-}
-
-// hold follows the job's events, across restarts of the daemon, until its work ends.
-func (n *Node) hold(working context.Context, job *Job, stream *loop.Stream) (_ *loop.Stream, stopped bool) {
-	for {
-		select {
-		case <-working.Done():
-			return stream, false
-		case event, open := <-stream.Events():
-			if open {
-				job.update(func(r *Result) { r.Events = append(r.Events, *event) })
-				if event.Type != api.EventStop {
-					continue
-				}
-				if job.Stubborn {
-					when.Sleep(working, time.Until(event.Deadline))
-				}
-				return stream, true
-			}
-		}
-		again := job.Request
-		again.Assigned = !again.Consumer
-		var err error
-		if _, stream, err = n.ask(working, job.ID, again); err != nil {
-			return nil, working.Err() == nil
-		}
-	}
-}
-
-func (n *Node) ask(ctx context.Context, id string, request api.JobRequest) (grant api.Grant, stream *loop.Stream, err error) {
-	err = n.patiently(ctx, func(daemon *loop.Loop) (err error) {
-		grant, stream, err = daemon.StartJob(ctx, 0, id, request)
-		return err
-	})
-	return grant, stream, err
-}
-
-// patiently makes a request, again and again while the daemon is away.
-func (n *Node) patiently(ctx context.Context, request func(*loop.Loop) error) error {
-	for {
+	_ = untilAnswered(ctx, func() error {
 		if daemon := n.Daemon(); daemon != nil {
-			if err := request(daemon); !errors.Is(err, loop.ErrStopped) {
-				return err
-			}
+			return daemon.EndJob(0, job.ID)
 		}
-		if !when.Sleep(ctx, reconnectEvery) {
+		return loop.ErrStopped
+	})
+}
+
+// follow records the job's events, up to its stop.
+func (j *Job) follow(stream *api.Stream, stopped chan<- api.Event) {
+	for event, err := stream.Next(); err == nil; event, err = stream.Next() {
+		j.update(func(r *Result) { r.Events = append(r.Events, event) })
+		if event.Type == api.EventStop {
+			stopped <- event
+			return
+		}
+	}
+}
+
+// untilAnswered repeats a request while the daemon is away.
+func untilAnswered(ctx context.Context, request func() error) error {
+	for {
+		if err := request(); !errors.Is(err, loop.ErrStopped) {
+			return err
+		}
+		if !when.Sleep(ctx, api.RetryInterval) {
 			return ctx.Err()
 		}
 	}
+}
+
+// A socket is the api.Daemon of a node, without the HTTP in between.
+type socket struct{ node *Node }
+
+func (s socket) Status(context.Context) (api.Status, error) {
+	if daemon := s.node.Daemon(); daemon != nil {
+		return daemon.Overview()
+	}
+	return api.Status{}, loop.ErrStopped
+}
+
+func (s socket) PutJob(ctx context.Context, id string, request api.JobRequest) (api.Grant, *api.Stream, error) {
+	daemon := s.node.Daemon()
+	if daemon == nil {
+		return api.Grant{}, nil, loop.ErrStopped
+	}
+	grant, stream, err := daemon.StartJob(ctx, 0, id, request)
+	if stream == nil {
+		return grant, nil, err
+	}
+	return grant, api.NewStream(func() (api.Event, error) {
+		select {
+		case event, open := <-stream.Events():
+			if open {
+				return *event, nil
+			}
+		case <-ctx.Done():
+		}
+		return api.Event{}, loop.ErrStopped
+	}, stream.Close), nil
 }

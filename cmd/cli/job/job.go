@@ -7,11 +7,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // A Job is a hold that is taken again whenever its connection is lost.
@@ -20,8 +17,7 @@ type Job struct {
 	client  *api.Client
 	warn    func(string)
 	events  chan api.Event
-	lost    atomic.Bool
-	ending  atomic.Bool
+	hold    *api.Stream
 	release context.CancelFunc
 
 	interrupted bool
@@ -40,9 +36,8 @@ func Start(ctx context.Context, client *api.Client, id string, request api.JobRe
 	detach := context.AfterFunc(ctx, release)
 
 	j := &Job{client: client, warn: warn, events: make(chan api.Event, 8), release: release}
-	var stream *api.Stream
 	err := api.Patiently(held, func() (err error) {
-		j.Grant, stream, err = client.Hold(held, id, request)
+		j.Grant, j.hold, err = client.Hold(held, id, request)
 		return err
 	})
 	if !detach() {
@@ -52,9 +47,14 @@ func Start(ctx context.Context, client *api.Client, id string, request api.JobRe
 		release()
 		return nil, err
 	}
-	// The work is under way now, so a daemon that has forgotten it must still take it.
-	request.Assigned = !request.Consumer
-	go j.follow(held, stream, request)
+	j.hold.OnOutage(func(err error) {
+		if err != nil {
+			warn(fmt.Sprintf("job %s goes on, and keeps trying the daemon: %v", id, err))
+		} else {
+			warn("the daemon is back, and holds job " + id)
+		}
+	})
+	go j.follow(held)
 	return j, nil
 }
 
@@ -63,12 +63,11 @@ func Start(ctx context.Context, client *api.Client, id string, request api.JobRe
 func (j *Job) Events() <-chan api.Event { return j.events }
 
 // Attached reports whether the daemon has the hold at this moment.
-func (j *Job) Attached() bool { return !j.lost.Load() }
+func (j *Job) Attached() bool { return j.hold.Attached() }
 
 // End ends the job as finished. If the daemon cannot be told, it lets go of the
 // job by itself, a minute after it has restarted.
 func (j *Job) End() {
-	j.ending.Store(true)
 	// Only afterwards: to the daemon, a connection that closes first is a holder that died.
 	defer j.release()
 	ctx := context.Background()
@@ -77,52 +76,12 @@ func (j *Job) End() {
 	}
 }
 
-// follow delivers the job's events, from one connection after another.
-func (j *Job) follow(ctx context.Context, stream *api.Stream, request api.JobRequest) {
-	for stream != nil {
-		event, err := stream.Next()
-		if err == nil {
-			j.deliver(ctx, event)
-			continue
-		}
-		stream.Close()
-		j.lost.Store(true)
-		stream = j.reattach(ctx, request)
-		j.lost.Store(stream == nil)
-	}
-}
-
-func (j *Job) deliver(ctx context.Context, event api.Event) {
-	select {
-	case j.events <- event:
-	case <-ctx.Done():
-	}
-}
-
-// reattach takes the hold again. It returns nil if the job is over.
-func (j *Job) reattach(ctx context.Context, request api.JobRequest) *api.Stream {
-	lost, warned := time.Now(), false
-	for !j.ending.Load() {
-		_, stream, err := j.client.Hold(ctx, j.ID, request)
-		if err == nil {
-			if warned {
-				j.warn("the daemon is back, and holds job " + j.ID)
-			}
-			return stream
-		}
-		if api.Refused(err, api.CodeNotTaking) {
-			status, _ := j.client.Status(ctx)
-			j.deliver(ctx, api.Event{Type: api.EventStop, Reason: status.Reason})
-			return nil
-		}
-		// An ordinary restart is not worth a line in the command's output.
-		if !warned && time.Since(lost) > api.Patience {
-			warned = true
-			j.warn(fmt.Sprintf("job %s goes on, and keeps trying the daemon: %v", j.ID, err))
-		}
-		if !when.Sleep(ctx, api.RetryInterval) {
-			break
+// follow delivers the job's events until it has ended.
+func (j *Job) follow(ctx context.Context) {
+	for event, err := j.hold.Next(); err == nil; event, err = j.hold.Next() {
+		select {
+		case j.events <- event:
+		case <-ctx.Done():
 		}
 	}
-	return nil
 }
