@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
 	"github.com/lastcalld/lastcall/drain"
 )
 
@@ -14,6 +15,7 @@ var extraSteps []drain.Type
 // Main runs the command line, and exits. A config may name the extra step types
 // as it does the built-in ones.
 func Main(extra ...drain.Type) {
+	keeper.Main()
 	extraSteps = extra
 	os.Exit(exitCode(newRoot().ExecuteContextC(context.Background())))
 }

@@ -152,8 +152,9 @@ func endOrphans(ctx context.Context, env *drain.Env) error {
 	}
 	patience, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
-	end(patience, last.Group)
-	if err := last.Group.Wait(ctx); err != nil {
+	orphans := last.Group.Tree()
+	orphans.End(patience)
+	if err := orphans.Wait(ctx); err != nil {
 		return fmt.Errorf("the processes of an earlier run have not exited: %w", err)
 	}
 	return nil

@@ -16,13 +16,13 @@ import (
 const (
 	// grace lies between SIGTERM and SIGKILL where the drain sets no time.
 	grace = time.Second
-	// lastWords is how long a killed command has to be reaped and heard out. One
+	// reapLimit is how long to wait for a killed command and its output. One
 	// stuck in the kernel, as on a dead NFS mount, must not hold the drain.
-	lastWords = 250 * time.Millisecond
+	reapLimit = 250 * time.Millisecond
 )
 
-// execute runs cmd in a process group of its own, and leaves nothing in that
-// group. The group gets SIGTERM when ctx ends, and SIGKILL when kill does.
+// execute runs cmd in a process group of its own, and leaves nothing in that group.
+// The group and its descendants get SIGTERM when ctx ends, and SIGKILL when kill does.
 func execute(ctx, kill context.Context, cmd *exec.Cmd, out *output, started func(proc.Group)) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -44,17 +44,17 @@ func execute(ctx, kill context.Context, cmd *exec.Cmd, out *output, started func
 	}
 	started(group)
 
-	patience := kill
+	tree, patience := group.Tree(), kill
 	finished := group.Leader.Wait(ctx) == nil
 	if finished { // what it left behind gets only a moment
-		if group.Alive() {
+		if len(tree.Members()) > 0 {
 			out.log.Warn("ending the processes that the command left running; start a service with systemctl start")
 		}
 		var cancel context.CancelFunc
 		patience, cancel = context.WithTimeout(kill, grace)
 		defer cancel()
 	}
-	end(patience, group)
+	tree.End(patience)
 
 	err = reap(kill, cmd)
 	if !finished && err != nil {
@@ -69,14 +69,6 @@ func execute(ctx, kill context.Context, cmd *exec.Cmd, out *output, started func
 	return nil
 }
 
-// end sends the group SIGTERM, and SIGKILL if it outlasts patience.
-func end(patience context.Context, group proc.Group) {
-	group.Signal(proc.Term)
-	if group.Wait(patience) != nil {
-		group.Signal(proc.Kill)
-	}
-}
-
 func reap(kill context.Context, cmd *exec.Cmd) (err error) {
 	reaped := make(chan error, 1)
 	go func() { reaped <- cmd.Wait() }()
@@ -85,7 +77,7 @@ func reap(kill context.Context, cmd *exec.Cmd) (err error) {
 	case <-kill.Done():
 		select {
 		case err = <-reaped:
-		case <-time.After(lastWords):
+		case <-time.After(reapLimit):
 			err = errors.New("killed")
 		}
 	}

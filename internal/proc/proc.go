@@ -1,16 +1,14 @@
-// Package proc names, signals and waits for Linux processes that need not be our
-// children. It never mistakes a process for an earlier one with the same pid.
+// Package proc finds, signals and waits for Linux processes and their descendants,
+// which need not be our children. It never mistakes a process for an earlier one
+// with the same pid. It is the only reader of /proc/PID.
 package proc
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -29,11 +27,8 @@ type ID struct {
 
 // Identify returns the ID of the process that runs under pid, or ErrGone.
 func Identify(pid int) (ID, error) {
-	s, err := readStat(pid)
-	if err == nil && s.exited {
-		return ID{}, ErrGone
-	}
-	return s.id, err
+	p, err := Read(pid)
+	return p.ID, err
 }
 
 // Alive reports whether the process still runs.
@@ -106,42 +101,11 @@ func (id ID) OpenTo(uid uint32) bool {
 	if uid == 0 {
 		return true
 	}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", id.PID))
-	_, uids, _ := strings.Cut(string(status), "\nUid:")
 	var actual, effective, saved uint32
-	_, err := fmt.Sscan(uids, &actual, &effective, &saved)
+	_, err := fmt.Sscan(field(id.PID, "status", "Uid"), &actual, &effective, &saved)
 	return err == nil && (uid == actual || uid == saved)
 }
 
 func gone(err error) bool {
 	return errors.Is(err, ErrGone) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH)
-}
-
-// A stat is what we use of /proc/PID/stat.
-type stat struct {
-	id             ID
-	exited         bool
-	group, session int
-}
-
-func readStat(pid int) (stat, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if gone(err) {
-		return stat{}, ErrGone
-	} else if err != nil {
-		return stat{}, err
-	}
-	// The second field is the program's name, which may hold any character.
-	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-	field := func(number int) string { return fields[number-3] } // as proc(5) counts
-	if len(fields) < 20 {
-		return stat{}, ErrGone
-	}
-	s := stat{id: ID{PID: pid, Boot: bootID()}}
-	// A process whose first thread has ended shows as a zombie while the others run.
-	s.exited = field(3) == "X" || field(3) == "Z" && field(20) == "1"
-	s.group, _ = strconv.Atoi(field(5))
-	s.session, _ = strconv.Atoi(field(6))
-	s.id.Start, err = strconv.ParseUint(field(22), 10, 64)
-	return s, err
 }

@@ -56,8 +56,8 @@ func TestALaterProcessWithTheSamePIDIsLeftAlone(t *testing.T) {
 	lastBoot.Leader.Boot = "another"
 
 	for _, saved := range []proc.Group{earlier, lastBoot, {}} {
-		saved.Signal(proc.Kill)
-		err := errors.Join(saved.Leader.Signal(proc.Kill), saved.Leader.Wait(t.Context()), saved.Wait(t.Context()))
+		saved.Tree().Kill()
+		err := errors.Join(saved.Leader.Signal(proc.Kill), saved.Leader.Wait(t.Context()), saved.Tree().Wait(t.Context()))
 		if err != nil || saved.Leader.Alive() {
 			t.Errorf("%+v does not count as gone: %v", saved, err)
 		}
@@ -75,11 +75,41 @@ func TestAGroupOutlivesItsLeader(t *testing.T) {
 	}
 	namesake := group
 	namesake.Session++
-	namesake.Signal(proc.Kill)
+	namesake.Tree().Kill()
 
-	group.Signal(proc.Term)
-	if err := group.Wait(t.Context()); err != nil || !slices.Contains(script.Said(), "stopped") {
-		t.Errorf("Wait returned %v when the child had said %q", err, script.Said())
+	group.Tree().End(t.Context())
+	if !slices.Contains(script.Said(), "stopped") {
+		t.Errorf("End returned when the child had said %q", script.Said())
+	}
+}
+
+func TestATreeKeepsTheDescendantsThatItHasSeen(t *testing.T) {
+	t.Parallel()
+	script := proctest.New(t, `setsid sh -c 'trap "" TERM; echo $$ >child; exec sleep 600' & until [ -s child ]; do sleep 0.01; done; work`)
+	parent := script.Start().Leader
+	child, tree := script.Process("child"), proc.NewTree(parent)
+	if ancestors := proc.Ancestors(child.PID); len(ancestors) < 2 || ancestors[0] != parent || ancestors[1].PID != os.Getpid() {
+		t.Errorf("the ancestors are %v, want %v and then this test", ancestors, parent)
+	}
+	tree.Signal(proc.Term)
+	if err := parent.Wait(t.Context()); err != nil || !slices.Contains(tree.IDs(), child) {
+		t.Fatalf("the orphan %v is not among %v: %v", child, tree.IDs(), err)
+	}
+	tree.Kill()
+	if err := tree.Wait(t.Context()); err != nil || child.Alive() {
+		t.Errorf("the orphan survived: %v", err)
+	}
+}
+
+func TestACommandLineReadsAsPgrepShowsIt(t *testing.T) {
+	t.Parallel()
+	script := proctest.New(t, "work #"+strings.Repeat("long ", 3000))
+	pid := script.Start().Leader.PID
+	if got := proc.CommandLine(pid); got != strings.Join(script.Argv, " ") || !slices.Contains(proc.PIDs(), pid) {
+		t.Errorf("got %.100q, of %d bytes", got, len(got))
+	}
+	if got := proc.Cgroup(pid); got == "" || got != proc.Cgroup(os.Getpid()) {
+		t.Errorf("the child's cgroup is %q", got)
 	}
 }
 

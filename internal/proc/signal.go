@@ -15,8 +15,9 @@ type Signal syscall.Signal
 
 // The signals of a stop.
 const (
-	Term = Signal(syscall.SIGTERM)
-	Kill = Signal(syscall.SIGKILL)
+	Term     = Signal(syscall.SIGTERM)
+	Kill     = Signal(syscall.SIGKILL)
+	Continue = Signal(syscall.SIGCONT)
 )
 
 // lastSignal is Linux's SIGRTMAX.

@@ -47,7 +47,7 @@ func (s *Script) Start() proc.Group {
 		s.t.Fatal(err)
 	}
 	s.t.Cleanup(func() {
-		group.Signal(proc.Kill)
+		group.Tree().Kill()
 		_ = cmd.Wait()
 	})
 	s.Await("working")

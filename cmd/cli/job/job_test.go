@@ -14,8 +14,14 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
 	"github.com/lastcalld/lastcall/drain"
 )
+
+func TestMain(m *testing.M) {
+	keeper.Main()
+	m.Run()
+}
 
 // A puppet is a daemon whose every answer the test gives, for the orders of
 // events that the real one cannot be made to produce on demand.

@@ -5,8 +5,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 const (
@@ -32,7 +35,7 @@ func keep(socket *os.File, watchAfterExit time.Duration, path string, argv []str
 	copies := Forwarded()
 	const setChildSubreaper = 36
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0)
-	// During init this goroutine has the main thread, whose end Pdeathsig watches.
+	runtime.LockOSThread() // Pdeathsig watches the thread that starts the command
 	pid, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{
 		Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 	})
@@ -41,7 +44,8 @@ func keep(socket *os.File, watchAfterExit time.Duration, path string, argv []str
 		_, _ = socket.Write([]byte{byte(errno)})
 		return 1
 	}
-	k := keeper{pid: pid, started: time.Now(), copied: map[os.Signal]time.Time{}, later: make(chan func())}
+	self, _ := proc.Identify(os.Getpid())
+	k := keeper{tree: proc.NewTree(self), pid: pid, started: time.Now(), copied: map[os.Signal]time.Time{}, later: make(chan func())}
 	k.serve(readOrders(socket), copies, reap(pid))
 	_, _ = socket.Write([]byte{Exited})
 	if k.status == 0 {
@@ -54,6 +58,7 @@ func keep(socket *os.File, watchAfterExit time.Duration, path string, argv []str
 }
 
 type keeper struct {
+	tree    *proc.Tree
 	pid     int // zero once the command has exited
 	started time.Time
 	status  syscall.WaitStatus
@@ -84,8 +89,7 @@ func (k *keeper) serve(orders <-chan [2]byte, copies <-chan os.Signal, exits <-c
 				return
 			}
 		case <-k.kill:
-			// Again and again, for a process may fork between being listed and being killed.
-			signalDescendants(syscall.SIGKILL)
+			k.tree.Kill()
 			k.kill = time.After(recheck)
 			if giveUp == nil {
 				giveUp = time.After(killLimit)
@@ -135,7 +139,7 @@ func (k *keeper) after(delay time.Duration, act func()) {
 
 func (k *keeper) notify(sig syscall.Signal) {
 	stops := sig == syscall.SIGTERM || sig == syscall.SIGKILL
-	if !stops && time.Since(k.started) < startUp && !catches(k.pid, sig) {
+	if !stops && time.Since(k.started) < startUp && !proc.Handles(k.pid, proc.Signal(sig)) {
 		k.after(recheck, func() { k.notify(sig) })
 		return
 	}
@@ -170,7 +174,8 @@ func (k *keeper) signal(sig syscall.Signal) {
 func (k *keeper) terminate() {
 	if !k.ending {
 		k.ending = true
-		signalDescendants(syscall.SIGTERM, syscall.SIGCONT)
+		k.tree.Signal(proc.Term)
+		k.tree.Signal(proc.Continue)
 	}
 }
 

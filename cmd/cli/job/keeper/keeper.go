@@ -6,9 +6,6 @@
 // socket, and kills them all when the socket closes, which is also how it learns
 // that the holder has died. It stays in the process group it was started in, and
 // so does the command, which a terminal therefore treats as the shell's own.
-//
-// The package imports little, and not os/exec: Go then initialises it, and so
-// runs the keeper, before it spends milliseconds on the AWS SDK's packages.
 package keeper
 
 import (
@@ -49,9 +46,9 @@ const (
 	Terminate
 )
 
-// The keeper starts here and not in main, so that it works in every program
-// that links this package.
-func init() {
+// Main runs the keeper and exits, if this process was started as one. A program
+// that runs jobs calls it first.
+func Main() {
 	if len(os.Args) > 4 && os.Args[0] == Name {
 		fd, _ := strconv.Atoi(os.Args[1])
 		syscall.CloseOnExec(fd)
