@@ -1,5 +1,6 @@
-// Package config reads the daemon's settings. It is strict: what it does not
-// understand is an error that names the file, the key and the fix.
+// Package config holds the daemon's settings, which package loader reads. A field's
+// tags give its key, and any limits: "oneof" lists the words that it takes, and
+// "range" the least and greatest duration, where the default is 0s to 48h.
 package config
 
 import (
@@ -51,70 +52,31 @@ func Default() Config {
 
 // Log is the "log" section.
 type Log struct {
-	Level  string    `mapstructure:"level"` // debug, info, warn or error
-	Format LogFormat `mapstructure:"format"`
+	Level  string    `mapstructure:"level" oneof:"debug info warn error"`
+	Format LogFormat `mapstructure:"format" oneof:"text json"`
 }
-
-// A LogFormat is a value of log.format.
-type LogFormat string
-
-// The log formats.
-const (
-	LogText LogFormat = "text"
-	LogJSON LogFormat = "json"
-)
 
 // IMDS is the "imds" section.
 type IMDS struct {
 	// Interval is how often the Spot notice is polled. The other paths follow in
 	// proportion: 2, 4 and 120 times as long.
-	Interval time.Duration `mapstructure:"interval"`
+	Interval time.Duration `mapstructure:"interval" range:"10ms 30s"`
 }
 
 // Protection is the "protection" section.
 type Protection struct {
-	Mode      ProtectionMode `mapstructure:"mode"`
+	Mode      ProtectionMode `mapstructure:"mode" oneof:"auto always never"`
 	Linger    time.Duration  `mapstructure:"linger"`
-	Timeout   time.Duration  `mapstructure:"timeout"`
-	OnFailure OnFailure      `mapstructure:"on_failure"`
+	Timeout   time.Duration  `mapstructure:"timeout" range:"100ms 1h"`
+	OnFailure OnFailure      `mapstructure:"on_failure" oneof:"refuse proceed"`
 }
-
-// A ProtectionMode says when the daemon owns the scale-in flag.
-type ProtectionMode string
-
-// The modes.
-const (
-	ModeAuto   ProtectionMode = "auto"
-	ModeAlways ProtectionMode = "always"
-	ModeNever  ProtectionMode = "never"
-)
-
-// OnFailure says what becomes of a job whose protection is not confirmed.
-type OnFailure string
-
-// The choices.
-const (
-	Refuse  OnFailure = "refuse"
-	Proceed OnFailure = "proceed"
-)
 
 // Rebalance is the "rebalance" section.
 type Rebalance struct {
-	Action    RebalanceAction `mapstructure:"action"`
-	IdleLimit time.Duration   `mapstructure:"idle_limit"`
+	Action    RebalanceAction `mapstructure:"action" oneof:"auto notify pause replace"`
+	IdleLimit time.Duration   `mapstructure:"idle_limit" range:"100ms 48h"`
 	Spread    time.Duration   `mapstructure:"spread"`
 }
-
-// A RebalanceAction says what a rebalance notice leads to.
-type RebalanceAction string
-
-// The actions.
-const (
-	RebalanceAuto    RebalanceAction = "auto"
-	RebalanceNotify  RebalanceAction = "notify"
-	RebalancePause   RebalanceAction = "pause"
-	RebalanceReplace RebalanceAction = "replace"
-)
 
 // Maintenance is the "maintenance" section.
 type Maintenance struct {
@@ -123,15 +85,15 @@ type Maintenance struct {
 
 // Drain is the "drain" section.
 type Drain struct {
-	Budget  time.Duration `mapstructure:"budget"`
+	Budget  time.Duration `mapstructure:"budget" range:"100ms 1h"`
 	MaxWait time.Duration `mapstructure:"max_wait"` // zero is no cap
 	Reserve Reserve       `mapstructure:"reserve"`
 }
 
 // Reserve is the "drain.reserve" section.
 type Reserve struct {
-	Stop  time.Duration `mapstructure:"stop"`
-	Flush time.Duration `mapstructure:"flush"`
+	Stop  time.Duration `mapstructure:"stop" range:"100ms 1h"`
+	Flush time.Duration `mapstructure:"flush" range:"100ms 1h"`
 }
 
 // Hook is the "hook" section.
@@ -142,10 +104,29 @@ type Hook struct {
 // CloudWatch is the "cloudwatch" section. It is off without a namespace.
 type CloudWatch struct {
 	Namespace string        `mapstructure:"namespace"`
-	Interval  time.Duration `mapstructure:"interval"`
+	Interval  time.Duration `mapstructure:"interval" range:"10s 1h"`
 }
 
-// A Webhook is one entry of "webhooks". Its URL is a secret.
+// A Webhook is one entry of "webhooks".
 type Webhook struct {
-	URL string `mapstructure:"url"`
+	URL drain.Secret `mapstructure:"url"`
 }
+
+type (
+	// A LogFormat is a value of log.format.
+	LogFormat string
+	// A ProtectionMode says when the daemon owns the scale-in flag.
+	ProtectionMode string
+	// OnFailure says what becomes of a job whose protection is not confirmed.
+	OnFailure string
+	// A RebalanceAction says what a rebalance notice leads to.
+	RebalanceAction string
+)
+
+// The words that those settings take.
+const (
+	LogText, LogJSON                                                 LogFormat       = "text", "json"
+	ModeAuto, ModeAlways, ModeNever                                  ProtectionMode  = "auto", "always", "never"
+	Refuse, Proceed                                                  OnFailure       = "refuse", "proceed"
+	RebalanceAuto, RebalanceNotify, RebalancePause, RebalanceReplace RebalanceAction = "auto", "notify", "pause", "replace"
+)

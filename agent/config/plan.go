@@ -37,3 +37,8 @@ func (c Config) Cutoff(phase drain.Phase, reason drain.Reason, given time.Durati
 	d.Notify(reason, now.Add(given), now)
 	return d.Cutoff(phase).Sub(now).Round(time.Second)
 }
+
+// Short writes a duration as a config would: "2m" and not "2m0s".
+func Short(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}

@@ -41,7 +41,7 @@ func New(hooks []config.Webhook, summary func() api.Summary, log *zap.Logger) *S
 	}
 	s := &Sender{summary: summary}
 	for i, hook := range hooks {
-		s.targets = append(s.targets, &target{hook.URL, client, log.With(zap.Int("webhook", i)), make(chan []byte, maxQueued)})
+		s.targets = append(s.targets, &target{string(hook.URL), client, log.With(zap.Int("webhook", i)), make(chan []byte, maxQueued)})
 	}
 	if len(hooks) > 0 {
 		s.events = make(chan api.Event, maxQueued)

@@ -37,7 +37,7 @@ type channel struct {
 func open(t *testing.T, hosts ...string) *channel {
 	var hooks []config.Webhook
 	for _, host := range hosts {
-		hooks = append(hooks, config.Webhook{URL: "https://" + host + ".hunter2.test/hunter2"})
+		hooks = append(hooks, config.Webhook{URL: drain.Secret("https://" + host + ".hunter2.test/hunter2")})
 	}
 	core, logs := observer.New(zap.DebugLevel)
 	c := &channel{logs: logs, start: time.Now(), attempts: map[string]int{}}

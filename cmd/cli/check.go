@@ -23,7 +23,7 @@ func newCheck() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), "The config is valid.\n\n", cfg.Explain())
+		_, err = fmt.Fprint(cmd.OutOrStdout(), "The config is valid.\n\n", explain(cfg))
 		return err
 	}
 	return cmd

@@ -31,7 +31,7 @@ type Step struct {
 	Command []drain.Template `mapstructure:"run"`
 	Undo    []drain.Template `mapstructure:"restore"`
 	User    string           `mapstructure:"user"`
-	Env     []string         `mapstructure:"env"` // KEY=value; the values are secrets
+	Env     []drain.Secret   `mapstructure:"env"` // KEY=value
 }
 
 // A record exists while the command runs, and afterwards if it can be undone.
@@ -46,7 +46,7 @@ func (s *Step) Validate() error {
 		errs = append(errs, validateArgv("restore", s.Undo))
 	}
 	variable := regexp.MustCompile(`^[A-Za-z_]\w*=[^\x00]*$`)
-	for i, entry := range s.Env {
+	for i, entry := range s.variables() {
 		if !variable.MatchString(entry) {
 			errs = append(errs, fmt.Errorf("env: entry %d is not of the form KEY=value", i+1))
 		}

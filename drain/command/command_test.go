@@ -59,7 +59,7 @@ func wantError(t *testing.T, err error, text string) {
 func TestACommandLearnsOfTheDrainAndNothingOfSystemd(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", "/nowhere")
 	t.Setenv("WATCHDOG_USEC", "1")
-	lines, err := logged(t, &command.Step{Env: []string{"MODE=a=b"}, Command: argv("sh", "-c",
+	lines, err := logged(t, &command.Step{Env: []drain.Secret{"MODE=a=b"}, Command: argv("sh", "-c",
 		`echo $LASTCALL_REASON $LASTCALL_INSTANCE_ID $LASTCALL_DEADLINE $MODE $NOTIFY_SOCKET $WATCHDOG_USEC; echo "$1" >&2`, "sh", "{group}")})
 
 	if want := []string{"spot i-0abc 2030-01-02T03:04:05Z a=b", "a b; $(c)"}; err != nil || !slices.Equal(lines, want) {
@@ -118,7 +118,7 @@ func TestAFloodIsLoggedWithinBoundsAndItsEndExplainsTheFailure(t *testing.T) {
 func TestTheStepsVariablesReachNeitherLogNorError(t *testing.T) {
 	t.Parallel()
 	lines, err := logged(t, &command.Step{
-		Env: []string{"SHORT=s3cr", "TOKEN=s3cr3t-value", "KEY=first s3cr3t line\nsecond s3cr3t line"},
+		Env: []drain.Secret{"SHORT=s3cr", "TOKEN=s3cr3t-value", "KEY=first s3cr3t line\nsecond s3cr3t line"},
 		// The token comes whole, in two writes, and at every place across a long line's cut.
 		Command: shell(`echo "$TOKEN"; echo "$KEY"; printf s3; sleep 0.05; echo cr3t-value
 			for width in $(seq 1000 1040); do printf "x%${width}s\n" "$TOKEN"; done; echo "$TOKEN"; exit 1`),
@@ -241,7 +241,7 @@ func TestBadOptionsNameTheirKeyAndNoSecret(t *testing.T) {
 		"run: no shell splits":       {Command: argv("/usr/bin/checkpoint --now")},
 		"restore: no shell splits":   {Command: argv("true"), Undo: argv("systemctl start worker")},
 		"run: ./checkpoint is":       {Command: argv("./checkpoint")},
-		"env: entry 2 is not of the": {Command: argv("/opt/my app/run"), Env: []string{"A=", "s3cr3t"}},
+		"env: entry 2 is not of the": {Command: argv("/opt/my app/run"), Env: []drain.Secret{"A=", "s3cr3t"}},
 	} {
 		if err := step.Validate(); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "s3cr3t") {
 			t.Errorf("got %v, want %q", err, want)

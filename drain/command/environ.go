@@ -38,7 +38,7 @@ func named(entry string, patterns []string) bool {
 // secrets returns, as KEY=value, what is kept out of a command's output: the
 // step's variables, and the confidential ones in the daemon's environment.
 func (s *Step) secrets(environ []string) []string {
-	secrets := slices.Clone(s.Env)
+	secrets := s.variables()
 	for _, entry := range environ {
 		if !named(entry, confidential) {
 			continue
@@ -52,4 +52,12 @@ func (s *Step) secrets(environ []string) []string {
 		}
 	}
 	return secrets
+}
+
+// variables returns the step's own KEY=value entries.
+func (s *Step) variables() (entries []string) {
+	for _, entry := range s.Env {
+		entries = append(entries, string(entry))
+	}
+	return entries
 }

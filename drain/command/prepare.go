@@ -34,7 +34,7 @@ func (s *Step) prepare(env *drain.Env, argv []drain.Template, deadline time.Time
 	if !deadline.IsZero() {
 		cmd.Env = append(cmd.Env, "LASTCALL_DEADLINE="+deadline.UTC().Format(time.RFC3339))
 	}
-	cmd.Env = append(cmd.Env, s.Env...)
+	cmd.Env = append(cmd.Env, s.variables()...)
 	return cmd, cmd.Err
 }
 

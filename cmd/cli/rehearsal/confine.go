@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/command"
 	"github.com/lastcalld/lastcall/drain/ecs"
 	"github.com/lastcalld/lastcall/fake"
@@ -17,14 +18,14 @@ import (
 func (s *stage) confine(cfg *config.Config) error {
 	cfg.Listen = "" // the real daemon may have that port
 	for i := range cfg.Webhooks {
-		cfg.Webhooks[i].URL = fmt.Sprint(s.endpoint, fake.WebhookPath, "/", i+1)
+		cfg.Webhooks[i].URL = drain.Secret(fmt.Sprint(s.endpoint, fake.WebhookPath, "/", i+1))
 	}
 	for _, spec := range cfg.Steps {
 		switch step := unwrap(spec.Step).(type) {
 		case *ecs.Step:
 			step.AgentURL = s.endpoint
 		case *command.Step:
-			step.Env = slices.DeleteFunc(step.Env, leadsOutside)
+			step.Env = slices.DeleteFunc(step.Env, func(entry drain.Secret) bool { return leadsOutside(string(entry)) })
 		}
 	}
 

@@ -1,6 +1,8 @@
-package config
+package loader
 
 import (
+	"cmp"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,13 +15,15 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/steps"
 )
 
 // checkout returns the files that match a pattern, by name.
 func checkout(t *testing.T, pattern string) map[string]string {
 	t.Helper()
-	root := os.DirFS("../..")
+	root := os.DirFS("../../..")
 	files := map[string]string{}
 	err := doublestar.GlobWalk(root, pattern, func(name string, _ fs.DirEntry) error {
 		text, err := fs.ReadFile(root, name)
@@ -34,25 +38,29 @@ func checkout(t *testing.T, pattern string) map[string]string {
 
 func TestEveryKeyIsDocumentedOnceWithItsDefaultAndRange(t *testing.T) {
 	page := checkout(t, "docs/configuration.md")["docs/configuration.md"]
-	for key, field := range leaves(reflect.TypeFor[Config]()) {
+	for key, field := range leaves(reflect.TypeFor[config.Config]()) {
 		rows := regexp.MustCompile("(?m)^\\| `"+regexp.QuoteMeta(key)+"` \\|.*").FindAllString(page, -1)
 		if len(rows) != 1 {
 			t.Errorf("%s has %d rows in docs/configuration.md", key, len(rows))
 			continue
 		}
 		var want []string
-		for _, choice := range choices(key) {
+		for _, choice := range strings.Fields(field.Tag.Get("oneof")) {
 			want = append(want, "`"+choice+"`")
 		}
-		value := reflect.ValueOf(Default())
+		value := reflect.ValueOf(config.Default())
 		for part := range strings.SplitSeq(key, ".") {
 			value = value.FieldByName(fields(value.Type())[part].Name)
 		}
 		if !value.IsZero() {
-			want = append(want, "` | `"+explainValue(place{}, value)+"` |")
+			text := fmt.Sprint(value)
+			if d, ok := value.Interface().(time.Duration); ok {
+				text = config.Short(d)
+			}
+			want = append(want, "` | `"+text+"` |")
 		}
-		if least, most := bounds(key); field.Type == reflect.TypeFor[time.Duration]() {
-			want = append(want, Short(least)+" to "+Short(most))
+		if field.Type == reflect.TypeFor[time.Duration]() {
+			want = append(want, strings.Replace(cmp.Or(field.Tag.Get("range"), "0s 48h"), " ", " to ", 1))
 		}
 		for _, text := range want {
 			if !strings.Contains(rows[0], text) {
@@ -100,12 +108,20 @@ func TestEveryExampleLoads(t *testing.T) {
 				example = "steps:\n" + example
 			}
 			loaded++
-			if _, err := Parse(name, []byte(example), steps.Types); err != nil {
+			if _, err := Parse(name, []byte(example)); err != nil {
 				t.Errorf("%v\nin:\n%s", err, example)
 			}
 		}
 	}
 	if loaded < 3 {
 		t.Errorf("found only %d examples", loaded)
+	}
+}
+
+func TestAStepMayNameEveryPhaseAndReason(t *testing.T) {
+	keys := fields(reflect.TypeFor[commonKeys]())
+	got := fmt.Sprintf("[%s] [%s]", keys["phase"].Tag.Get("oneof"), keys["reasons"].Tag.Get("oneof"))
+	if want := fmt.Sprint(drain.Phases, drain.Reasons); got != want {
+		t.Errorf("the config takes %s, and drains have %s", got, want)
 	}
 }

@@ -1,4 +1,4 @@
-package config_test
+package cli
 
 import (
 	"strings"
@@ -20,8 +20,18 @@ func TestCheckWarnsOfAStepThatNoNoticeWouldRun(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if strings.Contains(cfg.Explain(), "step command never runs") != warns {
-			t.Errorf("%s: want a warning: %t, got:\n%s", yaml, warns, cfg.Explain())
+		if strings.Contains(explain(cfg), "step command never runs") != warns {
+			t.Errorf("%s: want a warning: %t, got:\n%s", yaml, warns, explain(cfg))
 		}
+	}
+}
+
+func TestCheckShowsOptionsButNoSecret(t *testing.T) {
+	cfg, err := loader.Load("../../agent/config/loader/testdata/full.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := explain(cfg); strings.Contains(text, "hunter2") || !strings.Contains(text, `env: ["(not shown)"]`) || !strings.Contains(text, "ttl: 20s") {
+		t.Error(text)
 	}
 }

@@ -1,7 +1,8 @@
-package config_test
+package loader_test
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -88,7 +89,7 @@ func TestSettingsAndStepsAreRead(t *testing.T) {
 	got.Type = drain.Type{}
 	want := drain.Spec{
 		Name: "checkpoint", Phase: drain.Cordon, After: []string{"route53"}, Timeout: 45 * time.Second, TimeoutGiven: true, Reasons: []drain.Reason{drain.Spot, drain.Manual},
-		Step: &command.Step{Command: []drain.Template{"/usr/local/bin/checkpoint", "--now", "two words"}, Env: []string{"Token=hunter2"}},
+		Step: &command.Step{Command: []drain.Template{"/usr/local/bin/checkpoint", "--now", "two words"}, Env: []drain.Secret{"Token=hunter2"}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the step is %+v with %+v", got, got.Step)
@@ -159,8 +160,8 @@ func TestDropInsAndThenVariablesOverrideTheFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := fmt.Sprint(cfg.Protection, cfg.Drain.Reserve, cfg.Webhooks, names(cfg))
-	if want := "{always 3s 4s refuse} {5s 15s} [{http://a} {http://b}]ecs ecs-2 elb"; got != want {
+	got := fmt.Sprint(cfg.Protection, cfg.Drain.Reserve, string(cfg.Webhooks[0].URL+" "+cfg.Webhooks[1].URL+" "), names(cfg))
+	if want := "{always 3s 4s refuse} {5s 15s}http://a http://b ecs ecs-2 elb"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	if parse(t, "").Protection.Timeout != 30*time.Second {
@@ -216,7 +217,7 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		"steps:\n- type: s3\n  bucket: A B":    `c.yaml:3: steps[0].bucket: "A B" is not a bucket's name`,
 		"steps: [{type: elb, timeout: 30}]":    `30 has no unit`,
 		"steps: [{type: elb, reasons: []}]":    `reasons: is empty`,
-		"steps: [{type: elb, name: ../x}]":     `cannot name a step`,
+		"steps: [{type: elb, name: ../x}]":     `cannot be a name`,
 		"steps: [{type: elb, after: [elb]}]":   `wait for each other (elb after elb)`,
 
 		`steps: [{type: elb, reasons: "spot, manual"}]`:                                                                   `must be a list, such as [spot, manual]`,
@@ -224,16 +225,16 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		`steps: [{type: command, run: "a | b"}]`:                                                                          `such as [sh, -c, "a | b"]`,
 		`steps: [{type: command, run: [a, "{instance}"]}]`:                                                                `steps[0].run[1]: unknown placeholder {instance}`,
 		`steps: [{type: command, run: [sh, -c, !pgrep x]}]`:                                                               `quote the value`,
-		`steps: [{type: elb, name: a}, {type: ecs, name: A}]`:                                                             `"A" is taken by the step at c.yaml:1`,
+		`steps: [{type: elb, name: a}, {type: ecs, name: A}]`:                                                             `"A" is taken at c.yaml:1`,
 		`steps: [{type: elb}, {type: ecs, after: [balancer]}]`:                                                            `names no step; use elb`,
 		`steps: [{type: elb, after: [dns]}]`:                                                                              `there is no other to wait for`,
 		`steps: [{type: elb}, {type: ecs, after: [ebl]}]`:                                                                 `names no step; did you mean "elb"?`,
 		`steps: [{type: elb, after: [ecs]}, {type: ecs, phase: stop}]`:                                                    `"ecs" runs in the later phase stop`,
 		`steps: [{type: elb, after: [ecs]}, {type: ecs, after: [elb]}]`:                                                   `(elb after ecs after elb)`,
-		"steps:\n- &a {type: ecs, agent_url: http://" + strings.Repeat("x", 1<<19) + "}\n" + strings.Repeat("- *a\n", 40): `expand to more than 16 MiB`,
-		"log: &a {<<: *a}":                                              `aliases expand without end`,
-		strings.Repeat("#", config.MaxSize+1):                           `limit of 1 MiB`,
-		"steps:\n" + strings.Repeat("- type: elb\n", config.MaxSteps+1): `steps[256]: there are more steps than the limit`,
+		"steps:\n- &a {type: ecs, agent_url: http://" + strings.Repeat("x", 1<<19) + "}\n" + strings.Repeat("- *a\n", 40): `to more than 16 MiB`,
+		"log: &a {<<: *a}":                                              `aliases that expand without end`,
+		strings.Repeat("#", loader.MaxSize+1):                           `limit of 1 MiB`,
+		"steps:\n" + strings.Repeat("- type: elb\n", loader.MaxItems+1): `steps[256]: there are more steps than the limit`,
 	} {
 		_, err := loader.Parse("c.yaml", []byte(text))
 		if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "\n") {
@@ -242,7 +243,7 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 	}
 }
 
-func TestSecretsStayOutOfErrorsAndExplanations(t *testing.T) {
+func TestSecretsStayOutOfErrorsAndLogs(t *testing.T) {
 	for _, text := range []string{
 		"webhooks: https://h/hunter2", "webhooks: [https://h/hunter2]", "webhooks:\n- https://h/hunter2:", "webhooks: [{url: h/hunter2}]",
 		"webhooks: [{url: 'https://h/%zzhunter2'}]", "webhooks: [{uri: 'https://h/hunter2'}]", "listen: https://h/hunter2", "https://h/hunter2",
@@ -254,7 +255,9 @@ func TestSecretsStayOutOfErrorsAndExplanations(t *testing.T) {
 			t.Errorf("%s\ngave %v", text, err)
 		}
 	}
-	if text := parse(t, sample(t)).Explain(); strings.Contains(text, "hunter2") {
+	cfg := parse(t, sample(t))
+	asJSON, _ := json.Marshal([]any{cfg.Webhooks, cfg.Steps[2].Step})
+	if text := fmt.Sprintf("%+v %#[1]v %+v %s", cfg, cfg.Steps[2].Step, asJSON); strings.Contains(text, "hunter2") {
 		t.Error(text)
 	}
 }
@@ -271,7 +274,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		cfg.Explain() // which plans a drain, and would never return from a cycle
+		cfg.Cutoff(drain.Flush, drain.Spot, time.Minute) // which plans a drain, and would never return from a cycle
 		for i, spec := range cfg.Steps {
 			if cfg.Plan().Spec(spec.Name) != &cfg.Steps[i] || spec.Step.(drain.Validator).Validate() != nil {
 				t.Errorf("step %q is a duplicate or not valid", spec.Name)
