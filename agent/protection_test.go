@@ -1,18 +1,13 @@
 package agent_test
 
 import (
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/fake"
-	"github.com/lastcalld/lastcall/hooks"
-	"github.com/lastcalld/lastcall/internal/when"
 	"github.com/lastcalld/lastcall/test/sim"
 )
 
@@ -336,50 +331,14 @@ func TestDetachedWhileStoppedIsOutside(t *testing.T) {
 	})
 }
 
-// The fake lists a new member at once, so this story plays AWS by hand.
 func TestGroupThatListsTheInstanceLateIsStillFound(t *testing.T) {
-	launch := time.Now()
-	machine := agent.NewMachine(config.Default(), "boot", agent.Found{}, rand.New(rand.NewPCG(1, 1)), launch)
-	events := []agent.Event{
-		func(m *agent.Machine) { m.Identified(cloud.Instance{ID: "i-1", Started: launch}) },
-		(*agent.Machine).TargetUnreadable,
-		func(m *agent.Machine) { m.StartJob(1, 0, "build", api.JobRequest{Hold: true}) },
-	}
-	for now := launch; now.Sub(launch) < 2*time.Minute; {
-		var event agent.Event
-		if len(events) > 0 {
-			event, events = events[0], events[1:]
-		}
-		actions, wake := machine.Step(now, event)
-		for _, action := range actions {
-			switch action := action.(type) {
-			case agent.Answer:
-				if !action.Grant.Protected {
-					t.Fatalf("after %s: %+v, want a protected job", now.Sub(launch), action)
-				}
-				return
-			case agent.Call:
-				events = append(events, answerLate(action, now.Sub(launch) > 40*time.Second))
-			}
-		}
-		if len(events) == 0 {
-			now = when.Earliest(wake, now.Add(time.Minute))
-		}
-	}
-	t.Fatal("the job got no answer")
-}
-
-func answerLate(call agent.Call, listed bool) agent.Event {
-	return func(m *agent.Machine) {
-		switch {
-		case call.Op == agent.ReadMembership && listed:
-			m.MembershipRead(hooks.Membership{Group: "workers", Lifecycle: "InService"}, nil)
-		case call.Op == agent.ReadMembership:
-			m.MembershipRead(hooks.Membership{}, nil)
-		case call.Op == agent.ReadGroup:
-			m.GroupRead(hooks.Group{}, nil)
-		case call.Op == agent.Protect:
-			m.ProtectionAnswered(nil)
-		}
-	}
+	tellOf(t, func(c *fake.Cloud) *fake.Instance {
+		return c.AddGroup(fake.GroupOptions{}).Launch(fake.InstanceOptions{TargetDelay: forever, ListingDelay: 40 * time.Second})
+	}, func(s *story) {
+		s.start()
+		job := s.job(time.Hour)
+		s.pass(time.Minute)
+		s.expectWorking(job)
+		s.expect(job.Result().Grant.Protected && s.Protected(), "a protected job")
+	})
 }

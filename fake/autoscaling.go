@@ -58,10 +58,11 @@ type xmlInstance struct {
 	HealthStatus         string
 	LifecycleState       Lifecycle
 	ProtectedFromScaleIn bool
+	WeightedCapacity     int `xml:",omitempty"`
 }
 
 func (i *Instance) describe(group, health string) xmlInstance {
-	return xmlInstance{i.id, group, i.state.Zone, instanceType, health, i.state.Lifecycle, i.state.Protected}
+	return xmlInstance{i.id, group, i.state.Zone, instanceType, health, i.state.Lifecycle, i.state.Protected, i.opts.Weight}
 }
 
 const maxInstanceIDs = 50
@@ -80,7 +81,7 @@ func describeInstances(r *request) (*reply, *apiError) {
 	}
 	ids, out.NextToken = page(ids, r.form.Get("NextToken"), pageSize(r.form.Get("MaxRecords"), maxInstanceIDs, maxInstanceIDs))
 	for _, id := range ids {
-		if i := r.cloud.instances[id]; i != nil && i.group != nil {
+		if i := r.cloud.instances[id]; i != nil && i.listed() {
 			out.Instances = append(out.Instances, i.describe(i.state.Group, "HEALTHY"))
 		}
 	}
@@ -97,6 +98,8 @@ type xmlGroup struct {
 	Instances       []xmlInstance `xml:"Instances>member"`
 	Tags            []xmlTag      `xml:"Tags>member"`
 	TargetGroupARNs []string      `xml:"TargetGroupARNs>member"`
+
+	OnAbandon string `xml:"InstanceLifecyclePolicy>RetentionTriggers>TerminateHookAbandon"`
 }
 
 func describeGroups(r *request) (*reply, *apiError) {
@@ -122,6 +125,10 @@ func (g *Group) describe(withInstances bool) xmlGroup {
 		AutoScalingGroupName: g.opts.Name, AutoScalingGroupARN: g.arn,
 		MinSize: g.opts.MinSize, MaxSize: max(g.desired, 10_000), DesiredCapacity: g.desired,
 		CapacityRebalance: g.opts.CapacityRebalance, NewInstancesProtectedFromScaleIn: g.opts.ProtectNew,
+		OnAbandon: "terminate",
+	}
+	if g.opts.Retain {
+		out.OnAbandon = "retain"
 	}
 	for _, key := range slices.Sorted(maps.Keys(g.opts.Tags)) {
 		out.Tags = append(out.Tags, xmlTag{key, g.opts.Tags[key]})
@@ -131,7 +138,7 @@ func (g *Group) describe(withInstances bool) xmlGroup {
 	}
 	if withInstances {
 		for _, i := range g.sorted() {
-			if !strings.HasPrefix(string(i.state.Lifecycle), "Warmed:") {
+			if i.listed() && !i.state.Lifecycle.pooled() {
 				out.Instances = append(out.Instances, i.describe("", "Healthy"))
 			}
 		}
@@ -209,7 +216,7 @@ func terminateInGroup(r *request, i *Instance) (*reply, *apiError) {
 		return nil, invalid("Instance Id not found - No managed instance found for instance ID: %s", r.form.Get("InstanceId"))
 	}
 	g := i.group
-	if strings.HasPrefix(string(i.state.Lifecycle), "Warmed:") {
+	if i.state.Lifecycle.pooled() && !i.state.Lifecycle.retained() {
 		return nil, invalid("The instance %s is in a warm pool.", i.id)
 	}
 	if r.form.Get("ShouldDecrementDesiredCapacity") == "true" && i.counted {
@@ -217,7 +224,7 @@ func terminateInGroup(r *request, i *Instance) (*reply, *apiError) {
 			return nil, invalid("Currently, desiredSize equals minSize (%d). Terminating instance without replacement will violate group's min size constraint. "+
 				"Either set shouldDecrementDesiredCapacity flag to false or lower group's min size.", g.opts.MinSize)
 		}
-		g.setDesired(g.desired - 1)
+		g.setDesired(g.desired - i.weight())
 	}
 	i.leave(CauseRequested)
 	return r.result(struct {

@@ -17,6 +17,9 @@ type GroupOptions struct {
 	MinSize           int
 	CapacityRebalance bool
 	ProtectNew        bool // NewInstancesProtectedFromScaleIn
+	// Retain parks an instance whose termination hook was abandoned, until it is
+	// terminated again. That opens the hooks a second time.
+	Retain bool
 	// TargetGroups hold the instances in service. One that leaves stays
 	// Terminating for the longest of their deregistration delays.
 	TargetGroups []*TargetGroup
@@ -31,7 +34,7 @@ type GroupOptions struct {
 	LaunchDelay   time.Duration // Pending, for an instance that the group launches
 	IMDSLead      time.Duration // from IMDS saying Terminated to the state Terminating
 	BalancerDrain time.Duration // the least time in Terminating, before the hooks open
-	ShutdownDelay time.Duration // Terminating:Proceed
+	ShutdownDelay time.Duration // Terminating:Proceed, or ReplacingRootVolume:Proceed
 
 	// Choose stands in for a custom termination policy. It gets the unprotected
 	// instances in service and the number that must go, and returns ids. If they
@@ -48,7 +51,7 @@ type Group struct {
 	members map[string]*Instance
 
 	// These keep a call about one instance from costing a look at all.
-	capacity   int       // members that count toward desired
+	capacity   int       // the weights of the members that count toward desired
 	candidates list.List // members that scale-in may take, longest unprotected first
 	pool       []*Instance
 	balancing  bool
@@ -80,7 +83,7 @@ func (g *Group) Launch(opts InstanceOptions) *Instance {
 	if opts.Warm {
 		i.enterPool(true)
 	} else {
-		g.desired++
+		g.desired += i.weight()
 		i.enterService(0)
 	}
 	return i
@@ -160,9 +163,9 @@ func (g *Group) Refresh(mode RefreshMode) {
 func (g *Group) tally(i *Instance) {
 	counts := i.group == g && i.state.Target == InService && !i.surplus
 	if counts && !i.counted {
-		g.capacity++
+		g.capacity += i.weight()
 	} else if !counts && i.counted {
-		g.capacity--
+		g.capacity -= i.weight()
 	}
 	i.counted = counts
 
@@ -190,8 +193,25 @@ func (g *Group) balance() {
 			g.chooseAfter(time.Nanosecond)
 			return
 		}
-		g.candidates.Front().Value.(*Instance).leave(CauseScaleIn)
+		spare := g.firstSpare()
+		if spare == nil {
+			return
+		}
+		spare.leave(CauseScaleIn)
 	}
+}
+
+// canSpare reports whether the desired capacity is still met without i. That is why
+// a group with weights can rest above it.
+func (g *Group) canSpare(i *Instance) bool { return g.capacity-i.weight() >= g.desired }
+
+func (g *Group) firstSpare() *Instance {
+	for e := g.candidates.Front(); e != nil; e = e.Next() {
+		if i := e.Value.(*Instance); g.canSpare(i) {
+			return i
+		}
+	}
+	return nil
 }
 
 func (g *Group) grow(replaces *Instance) {
@@ -228,7 +248,7 @@ func (g *Group) chooseAfter(d time.Duration) {
 			g.cloud.lock()
 		}
 		for _, id := range chosen {
-			if i := g.members[id]; i != nil && i.candidate != nil && g.capacity > g.desired {
+			if i := g.members[id]; i != nil && i.candidate != nil && g.canSpare(i) {
 				i.leave(CauseScaleIn)
 			}
 		}

@@ -116,7 +116,9 @@ func (i *Instance) metadata(path string) *reply {
 		}
 		return jsonReply("text/plain", events)
 	case "autoscaling/target-lifecycle-state":
-		return textIfAny(string(s.Target))
+		if time.Since(i.launched) >= i.opts.TargetDelay {
+			return textIfAny(string(s.Target))
+		}
 	case "identity":
 		return jsonReply("text/plain", map[string]string{
 			"accountId": c.opts.Account, "architecture": "x86_64", "availabilityZone": s.Zone, "imageId": "ami-0fa4e000000000000",

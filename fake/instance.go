@@ -23,6 +23,10 @@ type InstanceOptions struct {
 	SpotFleet  string // the request id, sfr-…, which shows only as a tag
 	Protected  bool   // at launch, whatever the group's setting
 	Warm       bool   // launch into the group's warm pool
+	Weight     int    // the capacity that it counts for; zero is a group without weights
+	// Just after a launch, IMDS has no target state and Auto Scaling does not list
+	// the instance. These say for how long.
+	TargetDelay, ListingDelay time.Duration
 }
 
 // Power is EC2's state of an instance. The fake keeps answering an instance
@@ -61,6 +65,9 @@ type Instance struct {
 	counts map[string]int
 	ecs    *ContainerInstance
 
+	launched  time.Time
+	elasticIP string
+
 	tokenEpoch  int
 	overrides   map[string]override
 	spot        *spotNotice
@@ -90,7 +97,7 @@ func (c *Cloud) AddInstance(opts InstanceOptions) *Instance {
 func (c *Cloud) newInstance(opts InstanceOptions) *Instance {
 	n := c.next()
 	opts.Tags = maps.Clone(opts.Tags)
-	i := &Instance{cloud: c, id: cmp.Or(opts.ID, fmt.Sprintf("i-0fa4e%012x", n)), opts: opts, counts: map[string]int{}}
+	i := &Instance{cloud: c, id: cmp.Or(opts.ID, fmt.Sprintf("i-0fa4e%012x", n)), opts: opts, counts: map[string]int{}, launched: time.Now()}
 	i.state = InstanceState{
 		ID: i.id, Zone: cmp.Or(opts.Zone, c.opts.Region+"a"), PrivateIP: address(10, n), Power: Running,
 		Started: c.awsNow().Add(-opts.Age).Truncate(time.Second),
@@ -105,9 +112,28 @@ func address(first, n int) string {
 }
 
 func (i *Instance) assignPublicIP() {
-	if !i.opts.NoPublicIP {
-		i.state.PublicIP = address(240, i.cloud.next()) // reserved, so it is nobody's
+	if i.state.PublicIP = i.elasticIP; i.elasticIP == "" && !i.opts.NoPublicIP {
+		i.state.PublicIP = i.cloud.newPublicIP()
 	}
+}
+
+// newPublicIP returns an address from a reserved range, so that it is nobody's.
+func (c *Cloud) newPublicIP() string { return address(240, c.next()) }
+
+// AttachElasticIP replaces the instance's public address with one that outlasts a
+// stop and start, and returns it.
+func (i *Instance) AttachElasticIP() string {
+	defer i.cloud.lock()()
+	i.elasticIP = i.cloud.newPublicIP()
+	i.assignPublicIP()
+	return i.elasticIP
+}
+
+func (i *Instance) weight() int { return max(i.opts.Weight, 1) }
+
+// listed reports whether Auto Scaling's look-ups know of the instance.
+func (i *Instance) listed() bool {
+	return i.group != nil && time.Since(i.launched) >= i.opts.ListingDelay
 }
 
 // Instance returns the instance with this id, or nil.

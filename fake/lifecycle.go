@@ -3,6 +3,7 @@ package fake
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -27,7 +28,15 @@ const (
 	WarmedHibernated   Lifecycle = "Warmed:Hibernated"
 	WarmedTerminating  Lifecycle = "Warmed:Terminating"
 	WarmedTerminated   Lifecycle = "Warmed:Terminated"
+
+	TerminatingRetained     Lifecycle = "Terminating:Retained"
+	ReplacingRootVolume     Lifecycle = "ReplacingRootVolume"
+	ReplacingRootVolumeWait Lifecycle = "ReplacingRootVolume:Wait"
+	RootVolumeReplaced      Lifecycle = "RootVolumeReplaced"
 )
+
+func (l Lifecycle) pooled() bool   { return strings.HasPrefix(string(l), "Warmed:") }
+func (l Lifecycle) retained() bool { return strings.HasSuffix(string(l), ":Retained") }
 
 // A Cause is why a group picked an instance.
 type Cause string
@@ -40,72 +49,6 @@ const (
 	CauseForced    Cause = "forced termination" // a failed health check or launch
 	CauseRequested Cause = "a call to terminate it"
 )
-
-// inGroup runs f under the lock if the instance is in a group and, where any
-// are given, in one of these states.
-func (i *Instance) inGroup(f func(*Group), states ...Lifecycle) {
-	defer i.cloud.lock()()
-	if g := i.group; g != nil && (len(states) == 0 || slices.Contains(states, i.state.Lifecycle)) {
-		f(g)
-		g.balance()
-	}
-}
-
-// SetProtected sets the scale-in flag, as someone other than the daemon would.
-func (i *Instance) SetProtected(protected bool) { i.inGroup(func(*Group) { i.protect(protected) }) }
-
-// ScaleIn lowers the desired capacity by one, at this instance's cost. It is
-// picked the moment it is unprotected.
-func (i *Instance) ScaleIn() {
-	i.inGroup(func(g *Group) {
-		if i.counted {
-			g.setDesired(g.desired - 1)
-			i.surplus = true
-			g.tally(i)
-		}
-		i.evict(CauseScaleIn)
-	}, InService)
-}
-
-// ForceTerminate has the group terminate the instance despite protection, hooks
-// and all, as after a failed health check.
-func (i *Instance) ForceTerminate() { i.inGroup(func(*Group) { i.leave(CauseForced) }) }
-
-// EnterStandby puts the instance in Standby and lowers the desired capacity.
-func (i *Instance) EnterStandby() {
-	i.inGroup(func(g *Group) {
-		g.setDesired(g.desired - 1)
-		i.state.Target = Standby
-		i.deregister()
-		i.setLifecycle(Standby)
-	}, InService)
-}
-
-// ReturnToService brings the instance back from Standby or the warm pool, and
-// raises the desired capacity.
-func (i *Instance) ReturnToService() {
-	i.inGroup(func(g *Group) {
-		g.setDesired(g.desired + 1)
-		if i.state.Lifecycle != Standby {
-			i.leavePool()
-			return
-		}
-		i.state.Target = InService
-		i.serveGroup()
-	}, Standby, WarmedStopped, WarmedRunning, WarmedHibernated)
-}
-
-// Detach takes the instance out of its group and leaves it running.
-func (i *Instance) Detach() {
-	i.inGroup(func(g *Group) {
-		if i.counted {
-			g.setDesired(g.desired - 1)
-		}
-		i.state.Target, i.state.Group = Detached, ""
-		i.deregister()
-		i.quitGroup(Detached)
-	}, InService, Standby)
-}
 
 func (i *Instance) setLifecycle(state Lifecycle) {
 	i.state.Lifecycle = state
@@ -158,6 +101,11 @@ func (i *Instance) replaceAtRisk() bool {
 func (i *Instance) enterService(delay time.Duration) {
 	i.state.Target, i.state.Cause = InService, ""
 	i.state.Protected = i.group.opts.ProtectNew || i.opts.Protected
+	i.pend(delay)
+}
+
+// pend takes the instance through Pending and the launch hooks.
+func (i *Instance) pend(delay time.Duration) {
 	i.setLifecycle(Pending)
 	i.then(delay, func() {
 		i.runHooks(true, PendingWait, func(abandoned bool) {
@@ -177,7 +125,9 @@ func (i *Instance) serveGroup() {
 	if old := i.replaces; old != nil && old.group == g {
 		old.evict(CauseRebalance)
 	}
-	i.replaces = nil
+	if i.replaces = nil; i.evicted != "" {
+		i.evict(i.evicted)
+	}
 	g.balance()
 }
 
@@ -192,7 +142,15 @@ func (i *Instance) enterPool(isNew bool) {
 		drain = i.deregister()
 	}
 	i.then(drain, func() {
-		i.runHooks(isNew, WarmedPendingWait, func(bool) {
+		i.runHooks(isNew, WarmedPendingWait, func(abandoned bool) {
+			if abandoned && isNew {
+				i.leave(CauseForced)
+				return
+			}
+			if abandoned && g.opts.Retain {
+				i.setLifecycle(WarmedPending + ":Retained")
+				return
+			}
 			i.state.Protected, i.surplus = false, false
 			i.setLifecycle(resting)
 			i.setPower(map[Lifecycle]Power{WarmedStopped: Stopped, WarmedHibernated: Hibernated, WarmedRunning: Running}[resting])
@@ -208,19 +166,15 @@ func (i *Instance) leavePool() {
 	i.enterService(0)
 }
 
-func (i *Instance) unpool() (wasPooled bool) {
-	n := slices.Index(i.group.pool, i)
-	if n >= 0 {
-		i.group.pool = slices.Delete(i.group.pool, n, n+1)
-	}
-	return n >= 0
+func (i *Instance) unpool() {
+	i.group.pool = slices.DeleteFunc(i.group.pool, func(other *Instance) bool { return other == i })
 }
 
 // leave takes the instance out of service in AWS's order: IMDS says so, the
 // balancers drain, and only then do the hooks open.
 func (i *Instance) leave(cause Cause) {
 	g := i.group
-	if i.state.Target == Terminated || i.state.Target == WarmedTerminated {
+	if going := i.state.Target == Terminated || i.state.Target == WarmedTerminated; going && !i.state.Lifecycle.retained() {
 		return
 	}
 	i.dropActions()
@@ -228,7 +182,7 @@ func (i *Instance) leave(cause Cause) {
 	i.state.Cause, i.evicted, i.state.Target = cause, "", Terminated
 	if reuse {
 		i.state.Target = cmp.Or(g.opts.WarmPool, WarmedStopped)
-	} else if i.unpool() {
+	} else if i.unpool(); i.state.Lifecycle.pooled() {
 		i.state.Target, leaving = WarmedTerminated, WarmedTerminating
 	}
 	g.tally(i)
@@ -240,7 +194,11 @@ func (i *Instance) leave(cause Cause) {
 		}
 		i.setLifecycle(leaving)
 		i.then(i.deregister(), func() {
-			i.runHooks(false, leaving+":Wait", func(bool) {
+			i.runHooks(false, leaving+":Wait", func(abandoned bool) {
+				if abandoned && g.opts.Retain {
+					i.setLifecycle(leaving + ":Retained")
+					return
+				}
 				i.setLifecycle(leaving + ":Proceed")
 				i.then(g.opts.ShutdownDelay, func() { i.setPower(Gone) })
 			})
