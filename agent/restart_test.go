@@ -76,7 +76,7 @@ func TestStateBakedIntoAnImageIsDiscarded(t *testing.T) {
 		_, _ = builder.Daemon().Drain(api.DrainRequest{})
 		builder.PowerOff()
 
-		s.Disk.CopyFrom(&builder.Disk)
+		s.Disk.Load(builder.Disk.Image())
 		s.start()
 		s.expect(s.status().State == api.Serving && len(s.status().Jobs) == 0, "a fresh instance")
 	})

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"sync"
@@ -31,6 +32,7 @@ const (
 
 	forever = 1000 * time.Hour
 	moment  = 1100 * time.Millisecond // one poll of the target state, and a little
+	reread  = 150 * time.Second       // the longest that a small group's member goes without reading its entry
 )
 
 var ourHook = fake.Hook{Name: "lastcall", Heartbeat: 5 * time.Minute}
@@ -48,14 +50,28 @@ type story struct {
 // tell runs a story about the only instance of a group with our hook.
 func tell(t *testing.T, plot func(s *story)) {
 	t.Helper()
-	tellIn(t, fake.GroupOptions{Hooks: []fake.Hook{ourHook}}, plot)
+	tellOf(t, usual, plot)
 }
 
 func tellIn(t *testing.T, group fake.GroupOptions, plot func(s *story)) {
 	t.Helper()
-	tellOf(t, func(c *fake.Cloud) *fake.Instance {
-		return c.AddGroup(group).Launch(fake.InstanceOptions{Age: time.Hour})
-	}, plot)
+	tellOf(t, member(group, fake.InstanceOptions{Age: time.Hour}), plot)
+}
+
+// tellEach runs a story once for each of its variants.
+func tellEach[Variant any](t *testing.T, launch func(*fake.Cloud) *fake.Instance, variants map[string]Variant, plot func(*story, Variant)) {
+	t.Helper()
+	t.Parallel()
+	for name, variant := range variants {
+		t.Run(name, func(t *testing.T) { tellOf(t, launch, func(s *story) { plot(s, variant) }) })
+	}
+}
+
+// usual is the instance that tell tells of.
+var usual = member(fake.GroupOptions{Hooks: []fake.Hook{ourHook}}, fake.InstanceOptions{Age: time.Hour})
+
+func member(group fake.GroupOptions, instance fake.InstanceOptions) func(*fake.Cloud) *fake.Instance {
+	return func(c *fake.Cloud) *fake.Instance { return c.AddGroup(group).Launch(instance) }
 }
 
 func tellOf(t *testing.T, launch func(*fake.Cloud) *fake.Instance, plot func(s *story)) {
@@ -86,7 +102,21 @@ func (s *story) start() {
 }
 
 // slowPolls makes a story of hours cheap.
-func (s *story) slowPolls() { s.Config.IMDS = config.IMDS{Interval: 5 * time.Second} }
+func (s *story) slowPolls() {
+	s.Config.IMDS = config.IMDS{Interval: 5 * time.Second}
+	s.CheapPolls()
+}
+
+// until lets time pass until the condition holds, and fails if that takes too long.
+func (s *story) until(limit time.Duration, what string, holds func() bool) {
+	s.Helper()
+	for end := time.Now().Add(limit); !holds() && time.Now().Before(end); {
+		s.pass(min(time.Second, time.Until(end)))
+	}
+	s.expect(holds(), what+" within "+limit.String())
+}
+
+func (s *story) hookCompleted() bool { return s.Action("lastcall").Completed }
 
 func (s *story) job(length time.Duration) *sim.Job { return s.run(&sim.Job{Length: length}) }
 
@@ -101,6 +131,17 @@ func (s *story) run(job *sim.Job) *sim.Job {
 func (s *story) step(name string, phase drain.Phase, step *sim.Step, after ...string) *sim.Step {
 	s.Config.Steps = append(s.Config.Steps, step.Spec(name, phase, after...))
 	return step
+}
+
+// A runFunc is a step that is no more than its Run.
+type runFunc func(context.Context, *drain.Env) error
+
+func (run runFunc) Run(ctx context.Context, env *drain.Env) error { return run(ctx, env) }
+
+func (s *story) plainStep(name string, phase drain.Phase, run runFunc) { s.ownStep(name, phase, run) }
+
+func (s *story) ownStep(name string, phase drain.Phase, step drain.Step) {
+	s.Config.Steps = append(s.Config.Steps, drain.Spec{Name: name, Type: drain.Type{Name: "story"}, Phase: phase, Step: step})
 }
 
 func (s *story) lastSpec() *drain.Spec { return &s.Config.Steps[len(s.Config.Steps)-1] }
@@ -149,15 +190,12 @@ func (s *story) stepReport(name string) api.StepReport {
 	return steps[slices.IndexFunc(steps, func(step api.StepReport) bool { return step.Name == name })]
 }
 
-func (s *story) published(kind api.EventType) (n int) {
+func (s *story) published(kind api.EventType) int { return len(s.eventsOf(kind)) }
+
+func (s *story) eventsOf(kind api.EventType) []api.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, event := range s.events {
-		if event.Type == kind {
-			n++
-		}
-	}
-	return n
+	return slices.DeleteFunc(slices.Clone(s.events), func(event api.Event) bool { return event.Type != kind })
 }
 
 // problem returns the message of the problem with this code, or "".

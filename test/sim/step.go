@@ -17,6 +17,8 @@ import (
 type Step struct {
 	Length time.Duration
 	Fails  error
+	// FailsOnly, unless zero, is how many runs end with Fails.
+	FailsOnly int
 	// Stubborn steps do not wrap up, and return only when they are killed.
 	Stubborn bool
 	// Deaf steps do not return even then, but when Length is over or they are called off.
@@ -100,6 +102,9 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	s.locked(func() { s.runs[this].Ended, s.runs[this].Completed = time.Now(), completed })
 	if !completed {
 		return ctx.Err()
+	}
+	if s.FailsOnly > 0 && this >= s.FailsOnly {
+		return nil
 	}
 	return s.Fails
 }
