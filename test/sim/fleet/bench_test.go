@@ -34,6 +34,9 @@ func init() {
 	flag.DurationVar(&a.Interval, "interval", a.Interval, "imds.interval")
 }
 
+// launchTargets is how soon 5,000 new instances must all be at work, under the standard limit.
+var launchTargets = map[fleet.Way]time.Duration{fleet.Protection: 9 * time.Minute, fleet.Tagged: 5 * time.Minute, fleet.Inherited: 5 * time.Minute}
+
 // TestFleets prints a table for each size. To run fewer ways: -run Fleets//way/protection.
 func TestFleets(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(300))
@@ -45,6 +48,11 @@ func TestFleets(t *testing.T) {
 		t.Run(size, func(t *testing.T) {
 			all := compare(t, scenario)
 			fmt.Printf("\n%+v\n\n%s\n", scenario, table(scenario.Size, all))
+			for way, target := range launchTargets {
+				if r, ran := all[way]; ran && scenario == fleet.Standard(5000) && (r.AtWork == 0 || r.AtWork > target) {
+					t.Errorf("%s: all at work after %s, want %s at most", way, span(r.AtWork, "never"), target)
+				}
+			}
 		})
 	}
 }
@@ -65,7 +73,8 @@ var rows = []row{
 	{"Longest protected while idle", func(r fleet.Result) string { return span(r.IdleProtected, "0 s") }},
 	{"Calls", func(r fleet.Result) string { return number(r.Calls.All) }},
 	{"Calls throttled", func(r fleet.Result) string { return number(r.Calls.Throttled) }},
-	{"Calls in the busy half hour", func(r fleet.Result) string { return number(r.ByPhase[fleet.Busy].All) }},
+	{"Busy half hour: re-reads", func(r fleet.Result) string { return number(r.Rereads) }},
+	{"Busy half hour: other calls", func(r fleet.Result) string { return number(r.ByPhase[fleet.Busy].All - r.Rereads) }},
 	{"Launch: all at work", func(r fleet.Result) string { return span(r.AtWork, "never") }},
 	{"Scale-in: half gone", func(r fleet.Result) string { return span(r.HalfScaledIn, "never") }},
 	{"Scale-in: all gone", func(r fleet.Result) string { return span(r.ScaledIn, "never") }},

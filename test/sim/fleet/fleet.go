@@ -128,9 +128,10 @@ func (f *fleet) await(phase Phase) { time.Sleep(-f.since(phase)) }
 
 func (f *fleet) groupOptions() fake.GroupOptions {
 	opts := fake.GroupOptions{CapacityRebalance: true, LaunchDelay: pending, BalancerDrain: f.Terminating, ShutdownDelay: shutdown}
-	if f.way.hasAgent() {
+	if f.way.HasAgent() {
 		opts.Hooks = []fake.Hook{{Name: "lastcall", Heartbeat: f.Heartbeat, DefaultResult: "CONTINUE"}}
 	}
+	opts.ProtectNew = f.way == Inherited
 	if f.way == Policy {
 		opts.Choose = f.terminationPolicy()
 	}

@@ -1,10 +1,10 @@
 package fleet_test
 
 import (
-	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/lastcalld/lastcall/test/sim/fleet"
 )
@@ -30,14 +30,17 @@ func compare(t *testing.T, scenario fleet.Scenario) results {
 		}
 	})
 	for way, r := range all {
-		if !slices.Contains([]fleet.Way{fleet.Protection, fleet.HookAlone, fleet.Policy}, way) {
+		if !way.HasAgent() {
 			continue
 		}
 		if r.CutOff+r.HooksExpired+r.LeftProtected > 0 {
 			t.Errorf("%s: %d jobs cut off, %d hooks expired, %d instances left protected", way, r.CutOff, r.HooksExpired, r.LeftProtected)
 		}
+		if seconds := int(time.Duration(fleet.ScaleIn - fleet.Busy).Seconds()); r.Rereads > seconds {
+			t.Errorf("%s: %d re-reads in %d seconds, want one a second at most", way, r.Rereads, seconds)
+		}
 		if toggling, ran := all[fleet.Toggling]; ran {
-			if ours, theirs := r.ByPhase[fleet.Busy].All, toggling.ByPhase[fleet.Busy].All; 20*ours > theirs {
+			if ours, theirs := r.ByPhase[fleet.Busy].All-r.Rereads, toggling.ByPhase[fleet.Busy].All; 20*ours > theirs {
 				t.Errorf("%s: busy workers made %d calls, and toggling only %d", way, ours, theirs)
 			}
 		}

@@ -30,6 +30,8 @@ type Result struct {
 	Calls       Calls
 	ByPhase     map[Phase]Calls
 	ByOperation map[string]Calls
+	// Rereads counts the calls of the Busy phase in which an instance read its own entry.
+	Rereads int
 }
 
 // Calls counts requests to Auto Scaling.
@@ -132,6 +134,9 @@ func (f *fleet) result(group *fake.Group, calls []fake.Call) Result {
 		r.Calls = r.Calls.plus(call)
 		r.ByPhase[phases[0]] = r.ByPhase[phases[0]].plus(call)
 		r.ByOperation[call.Operation] = r.ByOperation[call.Operation].plus(call)
+		if phases[0] == Busy && call.Operation == "DescribeAutoScalingInstances" {
+			r.Rereads++
+		}
 	}
 	return r
 }

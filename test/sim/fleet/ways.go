@@ -28,21 +28,28 @@ const (
 	Nothing    Way = "nothing"
 	Toggling   Way = "toggling" // a script sets protection before each job and clears it after
 	Protection Way = "protection"
+	Tagged     Way = "tags"      // Protection, with the group's name in IMDS's tags
+	Inherited  Way = "inherited" // Protection, in a group that launches instances protected
 	HookAlone  Way = "hook"
 	Policy     Way = "policy" // the custom termination policy
 )
 
 // Ways lists them.
-var Ways = []Way{Nothing, Toggling, Protection, HookAlone, Policy}
+var Ways = []Way{Nothing, Toggling, Protection, Tagged, Inherited, HookAlone, Policy}
 
-func (w Way) hasAgent() bool { return w != Nothing && w != Toggling }
+// HasAgent reports whether this is one of lastcall's ways.
+func (w Way) HasAgent() bool { return w != Nothing && w != Toggling }
 
 func (w *worker) startAgent() *sim.Node {
 	node := sim.NewNode(w.instance)
 	node.Seed, node.Config.IMDS.Interval = w.chance.Uint64(), w.Interval
 	node.NewReader = func() watcher.Reader { return metadata{w} }
-	if w.way != Protection {
+	switch w.way {
+	case Inherited:
+		node.Config.Protection.Mode = config.ModeAlways // or an instance that gets no job would stay protected
+	case HookAlone, Policy:
 		node.Config.Protection.Mode = config.ModeNever
+	default:
 	}
 	node.Start()
 	w.node.Store(node)
@@ -79,7 +86,9 @@ type metadata struct{ *worker }
 
 func (m metadata) Identify(context.Context) (cloud.Instance, error) {
 	instance := m.instance.Identity()
-	instance.Group = ""
+	if m.way != Tagged {
+		instance.Group = ""
+	}
 	return instance, nil
 }
 
@@ -87,6 +96,8 @@ func (m metadata) Get(_ context.Context, path string) (cloud.Item, error) {
 	switch {
 	case path == "autoscaling/target-lifecycle-state":
 		return cloud.Item{Found: true, Body: string(m.instance.State().Target)}, nil
+	case path == "tags/instance/aws:autoscaling:groupName" && m.way == Tagged:
+		return cloud.Item{Found: true, Body: m.instance.State().Group}, nil
 	case path == "events/recommendations/rebalance" && m.hinted.Load():
 		return cloud.Item{Found: true, Body: `{"noticeTime": "2000-01-01T02:00:00Z"}`}, nil
 	}

@@ -49,7 +49,7 @@ func (w *worker) run(ctx context.Context) {
 	if !when.Sleep(ctx, soonestBoot+w.upTo(bootSpread)) {
 		return
 	}
-	if w.way.hasAgent() {
+	if w.way.HasAgent() {
 		defer w.startAgent().PowerOff()
 	}
 	for refusals := 0; ctx.Err() == nil; {
