@@ -6,9 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
@@ -38,7 +36,8 @@ type Run struct {
 	Started   time.Time // when its turn came
 	WrappedUp time.Time // when it was told to
 	Ended     time.Time
-	Completed bool
+	Completed bool // it took its whole Length
+	Succeeded bool // and did not fail
 }
 
 // Spec returns the step as part of a config.
@@ -99,14 +98,16 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	if !completed && s.Deaf && !drain.CalledOff(env.Kill) {
 		time.Sleep(time.Until(due))
 	}
-	s.locked(func() { s.runs[this].Ended, s.runs[this].Completed = time.Now(), completed })
+	var err error
 	if !completed {
-		return ctx.Err()
+		err = ctx.Err()
+	} else if s.FailsOnly == 0 || this < s.FailsOnly {
+		err = s.Fails
 	}
-	if s.FailsOnly > 0 && this >= s.FailsOnly {
-		return nil
-	}
-	return s.Fails
+	s.locked(func() {
+		s.runs[this].Ended, s.runs[this].Completed, s.runs[this].Succeeded = time.Now(), completed, err == nil
+	})
+	return err
 }
 
 // Restore implements drain.Restorer.
@@ -123,12 +124,3 @@ func (s *Step) Restore(ctx context.Context, _ *drain.Env) (err error) {
 	})
 	return err
 }
-
-// Validate implements drain.Step.
-func (*Step) Validate() error { return nil }
-
-// Permissions implements drain.Step.
-func (*Step) Permissions() []cloud.Permission { return nil }
-
-// Check implements drain.Step.
-func (*Step) Check(context.Context, *drain.Env) []finding.Finding { return nil }
