@@ -8,6 +8,7 @@ type Instance struct {
 	Account   string `json:"account"`
 	Region    string `json:"region"`
 	Zone      string `json:"zone"`
+	Type      string `json:"type,omitempty"`
 	PrivateIP string `json:"private_ip"`
 	PublicIP  string `json:"public_ip,omitempty"`
 	// Group is empty outside an Auto Scaling group, and while that is not known.

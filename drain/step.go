@@ -65,11 +65,31 @@ type Restorer interface {
 	Restore(ctx context.Context, env *Env) error
 }
 
-// An Enterer is a step that may have work to do when the instance first enters
-// service after a boot.
+// An Enterer is a step that brings traffic to the instance.
 type Enterer interface {
-	// Enter is called until it returns nil.
+	// Enter is called once the instance is in service and ready, until it returns nil.
+	// It is called again after each boot and drain, and whenever env.Instance changes.
+	// What it saves outlasts all of those, and Run and Restore get it from LoadEntry.
 	Enter(ctx context.Context, env *Env) error
+}
+
+// A Quieter is a step that stops a workload, and may first have it stop taking work.
+type Quieter interface {
+	// Quiets reports whether the step does that, if it is configured for this phase.
+	Quiets(own Phase) bool
+	// Quiet is called in cordon, which it holds open until it returns. It harms nothing
+	// when ctx ends. Unless the workload has exited, Run follows in the stop phase, with
+	// what Quiet saved. Run may also be called without it, if cordon was missed.
+	Quiet(ctx context.Context, env *Env) (exited bool, err error)
+}
+
+// A Follower is a step that goes on after its Run, as long as the instance does. A
+// shutdown notice has it run again.
+type Follower interface {
+	// Follow is called when Run has returned, with the same record and Dir, and holds
+	// back nothing. Its ctx ends when the instance is back in service or in a warm pool,
+	// when the daemon stops, or when Run is due again. env.Kill ends 3 s later.
+	Follow(ctx context.Context, env *Env) error
 }
 
 // A HostActor is a step that may act on this host and not only on AWS. A
@@ -82,6 +102,10 @@ type HostActor interface {
 type QueueKeeper interface {
 	Queue() (url string)
 }
+
+// ErrCutOff, wrapped in a step's error, says that it had to force its workload. The
+// report then shows the step as cut off.
+var ErrCutOff = errors.New("it had to be forced")
 
 // ErrCalledOff is the cause with which a step's context and Env.Kill both end
 // when time has not run out: the instance is returning to service, or the daemon

@@ -14,6 +14,7 @@ const (
 	// /v1/events. It comes once for each reason, and again if the deadline moves.
 	EventNotice EventType = "notice"
 	// EventStop says that time has run out: end the work now, and kill it by Deadline.
+	// The holder may go on saving its result until Until.
 	EventStop EventType = "stop"
 	// EventStopReceiving tells a consumer to finish its open poll and end its hold.
 	EventStopReceiving EventType = "stop_receiving"
@@ -41,10 +42,12 @@ type Outcome string
 
 // Outcomes of a job, and of the hook.
 const (
-	JobFinished Outcome = "finished"
-	JobLetGo    Outcome = "disconnected" // its holder left without ending it
-	JobExpired  Outcome = "expired"
-	JobCutOff   Outcome = "cut_off"
+	JobFinished   Outcome = "finished"
+	JobFailed     Outcome = "failed"       // it exited non-zero by itself
+	JobHandedBack Outcome = "handed_back"  // it left at a notice, for another instance to go on with
+	JobLetGo      Outcome = "disconnected" // its holder left without ending it
+	JobExpired    Outcome = "expired"
+	JobCutOff     Outcome = "cut_off"
 
 	HookOpen      Outcome = "open"
 	HookHeartbeat Outcome = "heartbeat"
@@ -59,6 +62,7 @@ type Event struct {
 	State     State       `json:"state,omitempty"`
 	Reason    Reason      `json:"reason,omitempty"`
 	Deadline  time.Time   `json:"deadline,omitzero"`
+	Until     time.Time   `json:"until,omitzero"`
 	Phase     Phase       `json:"phase,omitempty"`
 	Job       string      `json:"job,omitempty"`
 	Outcome   Outcome     `json:"outcome,omitempty"`

@@ -7,8 +7,11 @@ import (
 
 // A Report is the story of one drain, so far. Its JSON is a public format.
 type Report struct {
-	ID         string `json:"id"`
-	InstanceID string `json:"instance_id"`
+	ID           string `json:"id"`
+	InstanceID   string `json:"instance_id"`
+	Group        string `json:"group,omitempty"`
+	Zone         string `json:"zone,omitempty"`
+	InstanceType string `json:"instance_type,omitempty"`
 	// Reason is that of the notice which set the deadline, or else of the first.
 	Reason   Reason        `json:"reason"`
 	Notices  []Notice      `json:"notices"`
@@ -71,10 +74,14 @@ type StepReport struct {
 
 // A JobsReport says what became of the jobs that ran during a drain.
 type JobsReport struct {
-	Finished  int       `json:"finished"`
-	CutOff    []string  `json:"cut_off,omitempty"` // ids
-	LastEnded time.Time `json:"last_ended,omitzero"`
-	// MessagesReturned counts the jobs' SQS messages that the daemon returned to their queue.
+	Finished     int       `json:"finished"`
+	Failed       int       `json:"failed,omitempty"`
+	HandedBack   int       `json:"handed_back,omitempty"`
+	Disconnected int       `json:"disconnected,omitempty"`
+	Expired      int       `json:"expired,omitempty"`
+	CutOff       []string  `json:"cut_off,omitempty"` // ids
+	LastEnded    time.Time `json:"last_ended,omitzero"`
+	// MessagesReturned counts the SQS messages that the daemon or a consumer returned to their queue.
 	MessagesReturned int `json:"messages_returned,omitempty"`
 }
 

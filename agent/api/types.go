@@ -47,6 +47,21 @@ type JobRequest struct {
 	// instance stops serving or protection is failing.
 	Consumer bool     `json:"consumer,omitempty"`
 	SQS      *Message `json:"sqs,omitempty"`
+	// Grace is how long the job needs between "stop" and its kill.
+	Grace Duration `json:"grace,omitzero"`
+	// PID ends a job with a TTL when this process exits.
+	PID int `json:"pid,omitempty"`
+	// Problem, on a consumer's hold, is shown among the daemon's problems.
+	Problem string `json:"problem,omitempty"`
+}
+
+// A JobEnd is the body of DELETE /v1/jobs/{id}, which may be left out.
+type JobEnd struct {
+	// Outcome is "finished", the default, "failed", "handed_back" or "cut_off". A job
+	// that was told to stop is cut off, unless it is handed back.
+	Outcome Outcome `json:"outcome,omitempty"`
+	// MessagesReturned counts the SQS messages that the holder returned to their queue.
+	MessagesReturned int `json:"messages_returned,omitempty"`
 }
 
 // A Message is the SQS message that a job works on.

@@ -192,3 +192,8 @@ func (s *stepTask) Report(ctx context.Context) api.Report {
 		}
 	}
 }
+
+func (*stepTask) Extend(time.Duration) {}
+func (*stepTask) Problem(error)        {}
+func (*stepTask) Stopped(string, int)  {}
+func (s *stepTask) Panicked(err error) { s.kill(err) }
