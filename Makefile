@@ -1,11 +1,15 @@
 # lastcall needs only Go and make. "make help" lists the targets.
 
 export CGO_ENABLED = 0
+EXAMPLE := examples/custom-step
 
-.PHONY: build demo test race lint soak bench bench-fleet clean help
+.PHONY: build size demo test test-example race lint tidy soak bench bench-fleet clean help
 
 build: ## Build bin/lastcall
 	go build -ldflags '-s -w' -o bin/lastcall ./cmd/lastcall
+
+size: build ## Check that the binary is under 25 MB; one call of text/template triples it
+	@bytes=$$(wc -c <bin/lastcall); echo "bin/lastcall has $$bytes bytes"; test $$bytes -lt 25000000
 
 demo: build ## Drain a fake instance, start to finish
 	@bin/lastcall demo
@@ -14,6 +18,9 @@ demo: build ## Drain a fake instance, start to finish
 test: build ## Run the tests; they need neither root nor AWS
 	LASTCALL_TEST_BINARY=$(CURDIR)/bin/lastcall go test -count=1 $(TESTFLAGS) ./...
 
+test-example: ## Build and test the module that adds a step of its own
+	cd $(EXAMPLE) && LASTCALL_TEST_BINARY= go test -count=1 $(TESTFLAGS) ./...
+
 race: ## Run the tests, and the binary that they drive, under the race detector (needs a C compiler)
 	CGO_ENABLED=1 go build -race -o bin/race/lastcall ./cmd/lastcall
 	CGO_ENABLED=1 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(TESTFLAGS) ./...
@@ -21,6 +28,10 @@ race: ## Run the tests, and the binary that they drive, under the race detector 
 lint: ## Check go.mod, and run golangci-lint
 	go mod tidy -diff
 	golangci-lint run
+	cd $(EXAMPLE) && go mod tidy -diff && golangci-lint run
+
+tidy: ## Tidy go.mod, and the example's, which follows it
+	go mod tidy && cd $(EXAMPLE) && go mod tidy
 
 SCHEDULES ?= 100000
 soak: ## Check the promises on 100,000 random schedules

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/drain/steps"
 )
 
 // extraSteps are the step types that this program adds to the built-in ones.
@@ -16,6 +17,10 @@ var extraSteps []drain.Type
 // as it does the built-in ones.
 func Main(extra ...drain.Type) {
 	keeper.Main()
+	if err := steps.CheckExtra(extra); err != nil {
+		warn(err.Error())
+		os.Exit(exitFailure)
+	}
 	extraSteps = extra
 	os.Exit(exitCode(newRoot().ExecuteContextC(context.Background())))
 }

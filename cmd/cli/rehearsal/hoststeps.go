@@ -11,6 +11,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/service"
+	builtin "github.com/lastcalld/lastcall/drain/steps"
 )
 
 const notRun = "not run, as it acts on this host (see --run-host-steps)"
@@ -47,7 +48,7 @@ type queueStep struct {
 
 func (h *hostSteps) intercept(specs []drain.Spec) {
 	for i, spec := range specs {
-		if actor, ok := spec.Step.(drain.HostActor); !ok || !actor.ActsOnHost() {
+		if !actsOnHost(spec) {
 			continue
 		}
 		step := hostStep{spec.Step, spec.Name, h}
@@ -56,6 +57,14 @@ func (h *hostSteps) intercept(specs []drain.Spec) {
 			specs[i].Step = queueStep{step, q}
 		}
 	}
+}
+
+// actsOnHost assumes the worst of a step from outside lastcall that does not say.
+func actsOnHost(spec drain.Spec) bool {
+	if actor, ok := spec.Step.(drain.HostActor); ok {
+		return actor.ActsOnHost()
+	}
+	return !slices.ContainsFunc(builtin.Types, func(typ drain.Type) bool { return typ.Name == spec.Type.Name })
 }
 
 func unwrap(step drain.Step) drain.Step {
