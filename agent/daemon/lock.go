@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,12 +15,10 @@ import (
 // lock makes this the only daemon on its socket and its state folder. The kernel
 // lets go of both when the process ends, however it ends.
 func lock(cfg config.Config) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(cfg.Socket), 0o755); err != nil {
-		return nil, fmt.Errorf("%w; run as root, or set socket and state_dir to paths of your own", err)
-	}
+	folderErr := os.MkdirAll(filepath.Dir(cfg.Socket), 0o755)
 	socket, err := os.OpenFile(cfg.Socket+".lock", os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
-		return nil, fmt.Errorf("%w; run as root, or set socket and state_dir to paths of your own", err)
+		return nil, fmt.Errorf("%w; run as root, or set socket and state_dir to paths of your own", cmp.Or(folderErr, err))
 	}
 	if taken(socket) {
 		socket.Close()

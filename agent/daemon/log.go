@@ -31,7 +31,7 @@ func NewLog(settings config.Log, to io.Writer, journal bool) *zap.Logger {
 		encoder = prioritized{encoder}
 	}
 	level, _ := zapcore.ParseLevel(settings.Level) // the config has checked it
-	return zap.New(zapcore.NewCore(encoder, newOutlet(to), level))
+	return zap.New(zapcore.NewCore(encoder, &logQueue{to: to}, level))
 }
 
 // prioritized puts a syslog priority, as sd-daemon(3) has them, before each line.

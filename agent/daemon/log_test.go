@@ -28,7 +28,7 @@ func TestAStalledReaderCostsOneShortWaitAndGetsABoundedBacklog(t *testing.T) {
 		for range 100 {
 			log.Info(strings.Repeat("x", maxBacklog/10))
 		}
-		if took := time.Since(began); took > linePatience {
+		if took := time.Since(began); took > lineWait {
 			t.Errorf("logging took %s", took)
 		}
 

@@ -8,7 +8,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,14 +17,14 @@ import (
 )
 
 // clockSlack is how much younger than its pid file a process may seem, after a
-// step of the clock, before it is taken for a stranger that got the same pid.
+// step of the clock, before it is taken for another process that got the same pid.
 const clockSlack = 10 * time.Second
 
 // readPIDFile returns the process in a pid file. The daemon is root and the file
 // may be anybody's, so whoever had a say in what it reads, by owning the file or
 // a link on the way to it, must be able to signal that process themselves.
 func readPIDFile(path string) (proc.ID, error) {
-	text, info, authors, err := readWithAuthors(path)
+	text, stat, authors, err := readWithAuthors(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return proc.ID{}, notRunning("nothing was running: there is no " + path)
 	} else if err != nil {
@@ -44,7 +43,7 @@ func readPIDFile(path string) (proc.ID, error) {
 	}
 
 	id, err := proc.Identify(pid)
-	if errors.Is(err, proc.ErrGone) || err == nil && id.Started().After(info.ModTime().Add(clockSlack)) {
+	if errors.Is(err, proc.ErrGone) || err == nil && id.Started().After(time.Unix(stat.Mtim.Unix()).Add(clockSlack)) {
 		return proc.ID{}, notRunning("nothing was running: the process in " + path + " has exited")
 	} else if err != nil {
 		return proc.ID{}, err
@@ -59,7 +58,7 @@ func readPIDFile(path string) (proc.ID, error) {
 
 // readWithAuthors reads the start of a regular file, and lists the owners of the
 // file and of each link that leads to it.
-func readWithAuthors(path string) (text string, info fs.FileInfo, authors []uint32, err error) {
+func readWithAuthors(path string) (text string, stat unix.Stat_t, authors []uint32, err error) {
 	fd, err := safepath.Open(path, unix.O_RDONLY, func(_, entry *unix.Stat_t) error {
 		if safepath.IsLink(entry) {
 			authors = append(authors, entry.Uid)
@@ -67,23 +66,20 @@ func readWithAuthors(path string) (text string, info fs.FileInfo, authors []uint
 		return nil
 	})
 	if err != nil {
-		return "", nil, nil, err
+		return "", stat, nil, err
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	if info, err = file.Stat(); err != nil {
-		return "", nil, nil, err
-	}
-	switch mode := info.Mode(); {
-	case !mode.IsRegular():
-		return "", nil, nil, errors.New("it is not a regular file")
-	case unixStat(info).Nlink > 1:
-		return "", nil, nil, errors.New("it is a hard link, so its owner says nothing of who put it there")
-	case mode&0o002 != 0 || mode&0o020 != 0 && unixStat(info).Uid == 0 && unixStat(info).Gid != 0:
-		return "", nil, nil, errors.New("others than its owner may write to it; use chmod go-w")
+	switch err := unix.Fstat(fd, &stat); {
+	case err != nil:
+		return "", stat, nil, err
+	case stat.Mode&unix.S_IFMT != unix.S_IFREG:
+		return "", stat, nil, errors.New("it is not a regular file")
+	case stat.Nlink > 1:
+		return "", stat, nil, errors.New("it is a hard link, so its owner says nothing of who put it there")
+	case stat.Mode&0o002 != 0 || stat.Mode&0o020 != 0 && stat.Uid == 0 && stat.Gid != 0:
+		return "", stat, nil, errors.New("others than its owner may write to it; use chmod go-w")
 	}
 	start, err := io.ReadAll(io.LimitReader(file, 64))
-	return string(start), info, append(authors, unixStat(info).Uid), err
+	return string(start), stat, append(authors, stat.Uid), err
 }
-
-func unixStat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
