@@ -67,28 +67,15 @@ const maxSets = 100
 // sets lists the record's sets, however large its zone. To Route 53 the name and
 // type are only where the list starts.
 func (e Entry) sets(ctx context.Context, client *route53.Client) ([]types.ResourceRecordSet, error) {
-	var sets []types.ResourceRecordSet
-	in := &route53.ListResourceRecordSetsInput{
+	page, err := client.ListResourceRecordSets(ctx, &route53.ListResourceRecordSetsInput{
 		HostedZoneId: &e.Zone, StartRecordName: aws.String(e.Name + "."), StartRecordType: e.Type, MaxItems: aws.Int32(maxSets),
+	})
+	if err != nil {
+		return nil, err
 	}
-	ours := func(name *string, recordType types.RRType) bool {
-		return recordType == e.Type && canonicalName(aws.ToString(name)) == e.Name
-	}
-	for {
-		page, err := client.ListResourceRecordSets(ctx, in)
-		if err != nil {
-			return nil, err
-		}
-		for _, set := range page.ResourceRecordSets {
-			if ours(set.Name, set.Type) {
-				sets = append(sets, set)
-			}
-		}
-		if !page.IsTruncated || !ours(page.NextRecordName, page.NextRecordType) {
-			return sets, nil
-		}
-		in.StartRecordIdentifier = page.NextRecordIdentifier
-	}
+	return slices.DeleteFunc(page.ResourceRecordSets, func(set types.ResourceRecordSet) bool {
+		return set.Type != e.Type || canonicalName(aws.ToString(set.Name)) != e.Name
+	}), nil
 }
 
 // swap returns the changes that give a set other values, only if it is still as

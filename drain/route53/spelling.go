@@ -13,29 +13,22 @@ import (
 	"github.com/lastcalld/lastcall/drain"
 )
 
-var octalEscape = regexp.MustCompile(`\\[0-3][0-7]{2}`)
+var octalEscape, unusual = regexp.MustCompile(`\\[0-3][0-7]{2}`), regexp.MustCompile(`[^\w-]`)
 
 // canonicalName spells a DNS name as Route 53 lists it, but for the trailing dot:
 // in lower case, with octal escapes for all but letters, digits, "-" and "_".
 // https://docs.aws.amazon.com/Route53/latest/DeveloperGuide/DomainNameFormat.html
 func canonicalName(name string) string {
-	var out strings.Builder
-	for i, label := range strings.Split(strings.TrimSuffix(strings.TrimSpace(name), "."), ".") {
-		if i > 0 {
-			out.WriteByte('.')
-		}
-		for _, c := range []byte(unescape(label)) {
-			switch {
-			case 'A' <= c && c <= 'Z':
-				out.WriteByte(c - 'A' + 'a')
-			case 'a' <= c && c <= 'z', '0' <= c && c <= '9', c == '-', c == '_':
-				out.WriteByte(c)
-			default:
-				fmt.Fprintf(&out, `\%03o`, c)
+	labels := strings.Split(strings.TrimSuffix(strings.TrimSpace(name), "."), ".")
+	for i, label := range labels {
+		labels[i] = strings.ToLower(unusual.ReplaceAllStringFunc(unescape(label), func(text string) (escaped string) {
+			for _, c := range []byte(text) {
+				escaped += fmt.Sprintf(`\%03o`, c)
 			}
-		}
+			return escaped
+		}))
 	}
-	return out.String()
+	return strings.Join(labels, ".")
 }
 
 func unescape(name string) string {

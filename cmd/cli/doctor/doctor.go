@@ -4,7 +4,6 @@ package doctor
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -48,20 +47,20 @@ type exam struct {
 func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Report {
 	e := &exam{cfg: cfg, session: session}
 	var report Report
-	basics := []check{{"imds", e.identify}, {"credentials", e.credentials}, {"group", e.findGroup}}
-	passed := 0
-	for _, basic := range basics {
-		// These write to e, so they are waited for. Each is one call that heeds ctx.
-		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-		found := basic.run(ctx)
-		cancel()
-		report.add(basic.name, found)
-		if slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Level == finding.Failure }) {
-			break
+	// The basics write to e, so they are waited for. Each is one call that heeds ctx.
+	basic := func(possible bool, name string, run func(context.Context) findings) bool {
+		if !possible {
+			report.Skipped = append(report.Skipped, name)
+			return false
 		}
-		passed++
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+		report.add(name, run(ctx))
+		return report.count(finding.Failure) == 0
 	}
-	reachesAWS, knowsGroup := passed >= 2, passed == len(basics)
+	identified := basic(true, "imds", e.identify)
+	reachesAWS := basic(identified, "credentials", e.credentials)
+	knowsGroup := basic(reachesAWS, "group", e.findGroup)
 
 	var checks []check
 	later := func(possible bool, name string, run func(context.Context) findings) {
@@ -71,9 +70,6 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 			report.Skipped = append(report.Skipped, name)
 		}
 	}
-	for _, basic := range basics[min(passed+1, len(basics)):] {
-		later(false, basic.name, nil)
-	}
 	if knowsGroup && e.member.Group == "" {
 		later(true, "fleet", e.fleet)
 	} else {
@@ -82,7 +78,7 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 		later(knowsGroup, "scaling", e.groupSettings)
 	}
 	for _, spec := range cfg.Steps {
-		later(reachesAWS || len(spec.Permissions()) == 0 && passed > 0, "step "+spec.Name, func(ctx context.Context) findings {
+		later(reachesAWS || len(spec.Permissions()) == 0 && identified, "step "+spec.Name, func(ctx context.Context) findings {
 			found := spec.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
 			if why := cfg.WhyNeverRun(spec); why != "" {
 				found = append(found, finding.Warn("never runs: %s", why))

@@ -5,7 +5,6 @@ package policy
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -27,8 +26,6 @@ const (
 	batchSize = 200
 	// finders is low because EC2's rate limit is shared by the whole account.
 	finders = 4
-	// maxRemembered is several times the most candidates that one request has.
-	maxRemembered = 100_000
 )
 
 // A Request is what Auto Scaling sends.
@@ -79,10 +76,9 @@ type Policy struct {
 	// Ask returns the summary of the agent at an address.
 	Ask func(ctx context.Context, address string) (api.Summary, error)
 
-	mu sync.Mutex
 	// An instance keeps its private address for life, so each request can reach
 	// further into a group that is too large to look up in one.
-	addresses map[string]string
+	addresses sync.Map
 }
 
 // Choose returns idle candidates, with what it has learnt when all have answered
@@ -138,11 +134,4 @@ func pick(req Request, idle map[string]api.Summary) []string {
 	}
 	slices.Sort(chosen)
 	return chosen
-}
-
-// shuffled keeps silent agents from hiding the same idle ones at every request.
-func shuffled(candidates []Candidate) []Candidate {
-	candidates = slices.Clone(candidates)
-	rand.Shuffle(len(candidates), func(i, j int) { candidates[i], candidates[j] = candidates[j], candidates[i] })
-	return candidates
 }

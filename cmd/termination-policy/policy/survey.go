@@ -3,7 +3,7 @@ package policy
 import (
 	"context"
 	"fmt"
-	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -25,9 +25,15 @@ func (p *Policy) survey(ctx context.Context, candidates []Candidate) <-chan answ
 	batches := make(chan []string, len(candidates)/batchSize+1)
 	answers := make(chan answer, len(candidates)+cap(batches))
 
-	known, unknown := p.recall(shuffled(candidates))
-	for _, each := range known {
-		agents <- each
+	// The order is random, so that silent agents do not hide the same idle ones at every request.
+	var unknown []string
+	for _, i := range rand.Perm(len(candidates)) {
+		id := candidates[i].InstanceID
+		if address, known := p.addresses.Load(id); known {
+			agents <- agent{id, address.(string)}
+		} else {
+			unknown = append(unknown, id)
+		}
 	}
 	for batch := range slices.Chunk(unknown, batchSize) {
 		batches <- batch
@@ -39,9 +45,9 @@ func (p *Policy) survey(ctx context.Context, candidates []Candidate) <-chan answ
 		if err != nil {
 			answers <- answer{err: err}
 		}
-		p.remember(found)
 		for _, id := range ids {
 			if found[id] != "" {
+				p.addresses.Store(id, found[id])
 				agents <- agent{id, found[id]}
 			}
 		}
@@ -77,26 +83,4 @@ func (p *Policy) ask(ctx context.Context, a agent) answer {
 		return answer{err: fmt.Errorf("ask %s: %w", a.id, err)}
 	}
 	return answer{Summary: summary}
-}
-
-func (p *Policy) recall(candidates []Candidate) (known []agent, unknown []string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range candidates {
-		if address := p.addresses[c.InstanceID]; address != "" {
-			known = append(known, agent{c.InstanceID, address})
-		} else {
-			unknown = append(unknown, c.InstanceID)
-		}
-	}
-	return known, unknown
-}
-
-func (p *Policy) remember(found map[string]string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.addresses == nil || len(p.addresses) > maxRemembered {
-		p.addresses = map[string]string{}
-	}
-	maps.Copy(p.addresses, found)
 }
