@@ -21,3 +21,16 @@ func loadConfig(file string) (config.Config, error) {
 	}
 	return cfg, nil
 }
+
+// withConfig gives cmd the --config flag, and has it run with that config.
+func withConfig(cmd *cobra.Command, run func(config.Config) error) *cobra.Command {
+	file := configFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		cfg, err := loadConfig(*file)
+		if err != nil {
+			return err
+		}
+		return run(cfg)
+	}
+	return cmd
+}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -46,10 +45,7 @@ func newDoctor() *cobra.Command {
 		}
 		report := doctor.Examine(cmd.Context(), cfg, session)
 		if *asJSON {
-			out := json.NewEncoder(cmd.OutOrStdout())
-			out.SetIndent("", "  ")
-			out.SetEscapeHTML(false)
-			err = out.Encode(report)
+			err = printReply(cmd.OutOrStdout(), report)
 		} else {
 			_, err = cmd.OutOrStdout().Write([]byte(report.String()))
 		}

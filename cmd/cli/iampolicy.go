@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"regexp"
@@ -51,9 +50,7 @@ func newIAMPolicy() *cobra.Command {
 			return usageErrorf("--queue: %w", err)
 		}
 		warnOfWideSteps(cmd.ErrOrStderr(), cfg.Steps)
-		out := json.NewEncoder(cmd.OutOrStdout())
-		out.SetIndent("", "  ")
-		return out.Encode(policy)
+		return printReply(cmd.OutOrStdout(), policy)
 	}
 	return cmd
 }

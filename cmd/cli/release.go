@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/daemon"
 	"github.com/lastcalld/lastcall/cloud"
 )
@@ -21,12 +22,7 @@ func newRelease() *cobra.Command {
 		Long: "Clear the scale-in protection that the daemon has set, once the daemon is stopped for good.\n" +
 			"Removing the package does this.",
 	}
-	file := configFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := loadConfig(*file)
-		if err != nil {
-			return err
-		}
+	return withConfig(cmd, func(cfg config.Config) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), releasePatience)
 		defer cancel()
 		session, err := cloud.Load(ctx)
@@ -38,6 +34,5 @@ func newRelease() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), "scale-in protection is off")
 		}
 		return err
-	}
-	return cmd
+	})
 }

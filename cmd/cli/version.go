@@ -24,14 +24,11 @@ func newVersion() *cobra.Command {
 	}
 }
 
+// describeBuild falls back on the version that go build and go install record.
 func describeBuild() string {
-	return fmt.Sprintf("%s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-}
-
-// buildVersion falls back on what go build and go install record.
-func buildVersion() string {
+	name := version
 	if info, ok := debug.ReadBuildInfo(); ok {
-		return cmp.Or(version, info.Main.Version)
+		name = cmp.Or(version, info.Main.Version)
 	}
-	return version
+	return fmt.Sprintf("%s (%s, %s/%s)", name, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

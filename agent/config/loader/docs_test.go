@@ -45,7 +45,7 @@ func TestEveryKeyIsDocumentedOnceWithItsDefaultAndRange(t *testing.T) {
 			continue
 		}
 		var want []string
-		for _, choice := range strings.Fields(field.Tag.Get("oneof")) {
+		for choice := range strings.FieldsSeq(field.Tag.Get("oneof")) {
 			want = append(want, "`"+choice+"`")
 		}
 		value := reflect.ValueOf(config.Default())

@@ -18,6 +18,7 @@ import (
 	"github.com/go-viper/mapstructure/v2"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
@@ -121,4 +122,22 @@ func (v value) checkText(text string) error {
 		}
 	}
 	return nil
+}
+
+// secret reports whether the value is meant for a drain.Secret, or a list or map of them.
+func (v value) secret() bool {
+	typ := v.field.Type
+	for typ != nil && (typ.Kind() == reflect.Slice || typ.Kind() == reflect.Map || typ.Kind() == reflect.Pointer) {
+		typ = typ.Elem()
+	}
+	return typ == reflect.TypeFor[drain.Secret]()
+}
+
+// quote shows text in an error, unless it is secret or long, or looks like a URL or
+// a variable: a secret under the wrong key is still a secret.
+func (v value) quote(text string) string {
+	if v.secret() || len(text) > 64 || strings.Contains(text, "://") || strings.Contains(text, "=") {
+		return "the value"
+	}
+	return fmt.Sprintf("%q", text)
 }
