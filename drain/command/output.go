@@ -27,8 +27,9 @@ type output struct {
 
 	mu     sync.Mutex
 	closed bool
-	lines  int                   // finished so far
-	ring   [tailLines + 1][]byte // the last lines, and the one being written
+	line   []byte   // the one being written
+	lines  int      // finished so far
+	tail   []string // the last of those
 }
 
 func newOutput(log *zap.Logger, env []string) *output {
@@ -61,8 +62,7 @@ func (o *output) Write(p []byte) (int, error) {
 	}
 	for part := range bytes.Lines(p) {
 		part, complete := bytes.CutSuffix(part, []byte("\n"))
-		line := o.line(o.lines)
-		*line = append(*line, part[:min(len(part), maxLine+o.longest-len(*line))]...)
+		o.line = append(o.line, part[:min(len(part), maxLine+o.longest-len(o.line))]...)
 		if complete {
 			o.finishLine()
 		}
@@ -70,29 +70,19 @@ func (o *output) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (o *output) line(number int) *[]byte { return &o.ring[number%len(o.ring)] }
-
 func (o *output) finishLine() {
-	if len(bytes.TrimSpace(*o.line(o.lines))) > 0 {
-		if o.lines < maxLogged {
-			o.logLine(o.lines)
-		}
-		o.lines++
-	}
-	next := o.line(o.lines)
-	*next = (*next)[:0]
-}
-
-func (o *output) logLine(number int) { o.log.Info("output", zap.String("line", o.text(number))) }
-
-// text returns one of the last lines, fit to be shown.
-func (o *output) text(number int) string {
-	line := *o.line(number)
-	text := o.secrets.Replace(string(line))
-	if len(line) == maxLine+o.longest { // it was cut, perhaps inside a secret
+	text := o.secrets.Replace(string(o.line))
+	if len(o.line) == maxLine+o.longest { // it was cut, perhaps inside a secret
 		text = text[:max(len(text)-o.longest, 0)] + "…"
 	}
-	return strings.ToValidUTF8(strings.TrimSpace(text), "?")
+	o.line = o.line[:0]
+	if text = strings.ToValidUTF8(strings.TrimSpace(text), "?"); text == "" {
+		return
+	}
+	o.tail = append(o.tail[max(len(o.tail)-tailLines+1, 0):], text)
+	if o.lines++; o.lines <= maxLogged {
+		o.log.Info("output", zap.String("line", text))
+	}
 }
 
 // close logs the end of the output, and returns its last lines.
@@ -101,16 +91,12 @@ func (o *output) close() string {
 	defer o.mu.Unlock()
 	o.closed = true
 	o.finishLine()
-	first := max(o.lines-tailLines, 0)
-	if first > maxLogged {
-		o.log.Info("output left out", zap.Int("lines", first-maxLogged))
+	unlogged := max(o.lines-maxLogged, 0)
+	if unlogged > tailLines {
+		o.log.Info("output left out", zap.Int("lines", unlogged-tailLines))
 	}
-	var tail []string
-	for number := first; number < o.lines; number++ {
-		if number >= maxLogged {
-			o.logLine(number)
-		}
-		tail = append(tail, o.text(number))
+	for _, text := range o.tail[max(len(o.tail)-unlogged, 0):] {
+		o.log.Info("output", zap.String("line", text))
 	}
-	return strings.Join(tail, " | ")
+	return strings.Join(o.tail, " | ")
 }
