@@ -4,6 +4,7 @@
 package config
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type Config struct {
 	Hook        Hook         `mapstructure:"hook"`
 	CloudWatch  CloudWatch   `mapstructure:"cloudwatch"`
 	Webhooks    []Webhook    `mapstructure:"webhooks"`
+	Busy        []Probe      `mapstructure:"-"`
+	Ready       []Probe      `mapstructure:"-"`
 	Steps       []drain.Spec `mapstructure:"-"`
 	// Sources names the files and variables that Load read, in order.
 	Sources []string `mapstructure:"-"`
@@ -43,10 +46,10 @@ func Default() Config {
 		Log:         Log{Level: "info", Format: LogText},
 		IMDS:        IMDS{Interval: 500 * time.Millisecond},
 		Protection:  Protection{Mode: ModeAuto, Linger: time.Minute, Timeout: 30 * time.Second, OnFailure: Refuse},
-		Rebalance:   Rebalance{Action: RebalanceAuto, IdleLimit: 10 * time.Minute, Spread: 5 * time.Minute},
+		Rebalance:   Rebalance{Action: RebalanceAuto, Spread: 5 * time.Minute},
 		Maintenance: Maintenance{Lead: 10 * time.Minute},
 		Drain:       Drain{Budget: 2 * time.Minute, Reserve: Reserve{Stop: 15 * time.Second, Flush: 15 * time.Second}},
-		Hook:        Hook{Name: "lastcall"},
+		Hook:        Hook{Name: "lastcall", LaunchName: "lastcall-launch"},
 		CloudWatch:  CloudWatch{Interval: time.Minute},
 	}
 }
@@ -75,8 +78,17 @@ type Protection struct {
 // Rebalance is the "rebalance" section.
 type Rebalance struct {
 	Action    RebalanceAction `mapstructure:"action" oneof:"auto notify pause replace"`
-	IdleLimit time.Duration   `mapstructure:"idle_limit" range:"100ms 48h"`
+	IdleLimit time.Duration   `mapstructure:"idle_limit" range:"100ms 48h"` // zero if not given
 	Spread    time.Duration   `mapstructure:"spread"`
+}
+
+// PauseLimit is how long a pause lasts without a job. One that was asked for outlasts
+// a fleet's longest termination delay.
+func (r Rebalance) PauseLimit() time.Duration {
+	if r.Action == RebalancePause {
+		return cmp.Or(r.IdleLimit, 130*time.Minute)
+	}
+	return cmp.Or(r.IdleLimit, 10*time.Minute)
 }
 
 // Maintenance is the "maintenance" section.
@@ -99,13 +111,29 @@ type Reserve struct {
 
 // Hook is the "hook" section.
 type Hook struct {
-	Name string `mapstructure:"name"`
+	Name             string `mapstructure:"name"`
+	LaunchName       string `mapstructure:"launch_name"`
+	AbandonOnFailure bool   `mapstructure:"abandon_on_failure"`
 }
 
 // CloudWatch is the "cloudwatch" section. It is off without a namespace.
 type CloudWatch struct {
 	Namespace string        `mapstructure:"namespace"`
 	Interval  time.Duration `mapstructure:"interval" range:"10s 1h"`
+}
+
+// A Probe is one entry of "busy" or "ready". The loader gives it a Name and an Interval.
+type Probe struct {
+	Name       string        `mapstructure:"name"` // unique in its list
+	Process    string        `mapstructure:"process"`
+	ChildrenOf string        `mapstructure:"children_of"`
+	Unit       string        `mapstructure:"unit"`
+	HTTP       drain.Secret  `mapstructure:"http"`
+	Field      string        `mapstructure:"field"`
+	Command    []string      `mapstructure:"command"`
+	Not        bool          `mapstructure:"not"`
+	Interval   time.Duration `mapstructure:"interval" range:"10ms 1h"`
+	Timeout    time.Duration `mapstructure:"timeout" range:"10ms 10m"`
 }
 
 // A Webhook is one entry of "webhooks".

@@ -51,7 +51,7 @@ func explain(c config.Config) string {
 	line("hook", "%s", c.Hook.Name)
 	switch r := c.Rebalance; r.Action {
 	case config.RebalancePause:
-		line("rebalance", "pause, until idle for %s", config.Short(r.IdleLimit))
+		line("rebalance", "pause, until idle for %s", config.Short(r.PauseLimit()))
 	case config.RebalanceReplace:
 		line("rebalance", "replace, within %s", config.Short(r.Spread))
 	default:
