@@ -11,10 +11,11 @@ esac
 
 if [ -d /run/systemd/system ]; then
 	systemctl stop lastcall-shutdown.service lastcall.service || true
-	# Through systemd, which reads the environment file as it does for the daemon.
-	systemd-run --quiet --wait --pipe --collect \
+	# Through systemd, which reads the environment file as it does for the daemon. The
+	# output goes to the journal: SELinux may not let a package script pass its own on.
+	systemd-run --quiet --wait --collect --property=SyslogIdentifier=lastcall \
 		--property=EnvironmentFile=-/etc/lastcall/environment --property=RuntimeMaxSec=60 \
-		/usr/bin/lastcall release </dev/null ||
+		/usr/bin/lastcall release ||
 		echo "lastcall: warning: this instance may still be protected from scale-in;" \
-			"clear that with aws autoscaling set-instance-protection --no-protected-from-scale-in" >&2
+			"journalctl -t lastcall says why. Clear it with aws autoscaling set-instance-protection --no-protected-from-scale-in" >&2
 fi

@@ -99,6 +99,9 @@ func TestRemovalLeavesNoProtectionBehindAndDrainsNothing(t *testing.T) {
 			t.Fatal("the job is not protected")
 		}
 
+		// SELinux is not here, so a stand-in refuses what it may: handing descriptors to systemd.
+		m.run(`printf '#!/bin/sh\ncase "$*" in *--pipe* | *--pty*) exit 1 ;; esac\nexec /usr/bin/systemd-run.real "$@"' >/stand-in
+			mv /usr/bin/systemd-run /usr/bin/systemd-run.real; install /stand-in /usr/bin/systemd-run`)
 		if out := m.run(m.format.remove); strings.Contains(out, "lastcall: warning") || m.Protected() {
 			t.Errorf("protected: %t, after:\n%s", m.Protected(), out)
 		}
@@ -117,6 +120,7 @@ func TestRemovalWarnsAndGoesOnWhenAWSRefuses(t *testing.T) {
 		m.Cloud.Inject(fake.Fault{On: "SetInstanceProtection", Kind: fake.Deny})
 
 		wantIn(t, m.run(m.format.remove), "may still be protected")
+		m.await("journalctl -t lastcall --unit='run-*' | grep -c -m1 SetInstanceProtection", "1")
 		m.want("test -e /usr/bin/lastcall || echo gone", "gone")
 	})
 }
