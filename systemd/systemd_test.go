@@ -44,12 +44,13 @@ func TestTheWatchdogIsFedWellWithinItsLimit(t *testing.T) {
 }
 
 func TestUnitsAreNamedAsForSystemctl(t *testing.T) {
-	for name, want := range map[string]systemd.Unit{
+	for name, want := range map[string]systemd.Pattern{
 		"worker": "worker.service", " worker.service ": "worker.service", "php8.2-fpm": "php8.2-fpm.service",
 		"worker@1": "worker@1.service", "workers.target": "workers.target",
-		"": "", "worker@.service": "", "worker@*": "", "a b": "", "../../etc/x": "",
+		"worker@*": "worker@*.service", "rq@[1-4].service": "rq@[1-4].service", `a\x2db`: `a\x2db.service`,
+		"": "", "worker@.service": "", "worker@[1": "", "a b": "", "a,b": "", "../../etc/x": "",
 	} {
-		if got, err := systemd.ParseUnit(name); got != want || (err != nil) != (want == "") {
+		if got, err := systemd.ParsePattern(name); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q gave %q, %v; want %q", name, got, err, want)
 		}
 	}

@@ -5,78 +5,109 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
-	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 )
 
-// A process is a workload known by its pid file.
+// A process is a workload known by its pid file. Its descendants are waited for and
+// not signalled: a master that dies at its signal leaves them to finish their work.
 type process struct {
-	env  *drain.Env
-	id   proc.ID
-	done record
+	*stop
+	tree *proc.Tree
 }
 
-func findProcess(env *drain.Env, pidFile string, done record) (workload, error) {
+func findProcess(s *stop) (workload, error) {
 	// Many programs remove their pid file as soon as they are signalled.
-	if id := cmp.Or(done.Stopped, done.Asked); id.Alive() {
-		return &process{env, id, done}, nil
+	p := &process{s, proc.NewTree(append([]proc.ID{s.done.Main}, s.done.Tree...)...)}
+	if len(p.tree.Members()) == 0 {
+		id, err := readPIDFile(s.PIDFile)
+		if _, gone := errors.AsType[notRunning](err); gone && s.done.Main.PID != 0 {
+			s.env.Stopped("", s.done.Main.PID)
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.done.Main, p.tree = id, proc.NewTree(id)
 	}
-	id, err := readPIDFile(pidFile)
-	return &process{env: env, id: id}, err
+	return p, p.look()
 }
 
-func (p *process) String() string { return fmt.Sprintf("process %d", p.id.PID) }
+func (p *process) String() string { return fmt.Sprintf("process %d", p.done.Main.PID) }
 
-func (p *process) ask(_ context.Context, signal proc.Signal) (proc.ID, error) {
-	return p.id, p.signalOnce(cmp.Or(signal, proc.Term), &p.done.Asked)
-}
-
-func (p *process) stop(context.Context) error { return p.signalOnce(proc.Term, &p.done.Stopped) }
-
-func (p *process) wait(ctx context.Context) error { return p.id.Wait(ctx) }
-
-func (p *process) kill(context.Context) error { return p.id.Signal(proc.Kill) }
-
-// signalOnce notes the signal in sent. Many programs take a second one as an
-// order to drop their work.
-func (p *process) signalOnce(signal proc.Signal, sent *proc.ID) error {
-	if *sent == p.id {
+// look brings the saved tree up to date. Once their parent has exited, nothing else
+// tells which processes belong to the workload.
+func (p *process) look() error {
+	saved := p.done.Tree
+	p.done.Tree = nil
+	news := false
+	for _, member := range p.tree.Members() {
+		p.done.Tree = append(p.done.Tree, member.ID)
+		news = news || !slices.Contains(saved, member.ID)
+	}
+	if !news {
 		return nil
 	}
-	if err := p.id.Signal(signal); err != nil {
-		return err
+	return p.save()
+}
+
+func (p *process) programs(context.Context, bool) ([]program, error) {
+	if err := p.look(); err != nil || len(p.done.Tree) == 0 {
+		return nil, err
 	}
-	*sent = p.id
-	return drain.Save(p.env, p.done)
+	return []program{newProgram(p.String(), p.done.Main, p.done.Tree, proc.Term)}, nil
+}
+
+func (*process) keepDown(context.Context) {}
+
+func (p *process) advance(context.Context) (ended bool, next proc.ID, err error) {
+	if err := p.look(); err != nil {
+		return false, next, err
+	}
+	if len(p.done.Tree) == 0 {
+		p.env.Stopped("", p.done.Main.PID)
+		return true, next, nil
+	}
+	return false, p.done.Tree[0], p.tell(cmp.Or(p.Signal, proc.Term), p.done.Main)
+}
+
+func (p *process) kill(context.Context) error {
+	p.tree.Kill()
+	p.env.Stopped("", p.done.Main.PID)
+	return nil
 }
 
 // ErrNotRestarted is in the error of a restore that needs somebody to start a
 // process, which a pid file does not say how to do.
 var ErrNotRestarted = errors.New("start the process again yourself")
 
-// checkRestarted fails until the pid file names a live process that was not told
-// to exit, so that no work is sent to a workload that is gone.
+// checkRestarted fails until the pid file names a live process that the step has
+// not signalled, so that no work is sent to a workload that will not do it.
 func checkRestarted(pidFile string, done record) error {
 	id, err := readPIDFile(pidFile)
-	if _, gone := errors.AsType[notRunning](err); gone {
+	switch _, gone := errors.AsType[notRunning](err); {
+	case gone:
 		return fmt.Errorf("%s names no running process; %w", pidFile, ErrNotRestarted)
-	} else if err != nil {
+	case err != nil:
 		return err
-	}
-	if id == done.Asked || id == done.Stopped {
+	case done.told(id):
 		return fmt.Errorf("process %d in %s was told to finish; once it has exited, %w", id.PID, pidFile, ErrNotRestarted)
+	case id == done.Main && len(done.Quieted) > 0:
+		return fmt.Errorf("process %d in %s was told to take no more work; stop it, and %w", id.PID, pidFile, ErrNotRestarted)
 	}
 	return nil
 }
 
-func checkPIDFile(path string) finding.Finding {
-	id, err := readPIDFile(path)
+func (s *Step) checkPIDFile() finding.Finding {
+	id, err := readPIDFile(s.PIDFile)
 	if why, ok := errors.AsType[notRunning](err); ok {
 		return finding.Warn("%s", why)
 	} else if err != nil {
 		return finding.Fail("%v", err)
 	}
-	return finding.Pass("%s names the running process %d, which restore cannot start again", path, id.PID)
+	if s.missesQuietSignal(id) {
+		return finding.Warn("no process of %s handles the quiet_signal %s", s.PIDFile, s.QuietSignal)
+	}
+	return finding.Pass("%s names the running process %d, which restore cannot start again", s.PIDFile, id.PID)
 }

@@ -1,5 +1,5 @@
-// Package service is the step that stops a systemd unit, or the process in a pid
-// file, and waits for its real exit. The sqs step stops its consumer with it.
+// Package service is the step that stops systemd units, or the process in a pid
+// file, and waits for their real exit. The sqs step stops its consumer with it.
 package service
 
 import (
@@ -7,174 +7,150 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"syscall"
 	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/systemd"
 )
 
-// Type is the "service" step.
+// Type is the "service" step. A unit's longer TimeoutStopSec= extends its timeout.
 var Type = drain.Type{
-	Name: "service", Phase: drain.Stop, Timeout: drain.DefaultTimeout,
+	Name: "service", Phase: drain.Stop, Timeout: time.Hour,
 	New: func() drain.Step { return new(Step) },
 }
 
-// A Step ends a workload in up to three stages. It asks the main process to
-// finish, if there is a Signal for that. It stops the workload as systemctl or
-// kill would, once the main process has exited or time is up. Last, it kills.
+// A Step asks a workload's main process to finish, and waits until all of its
+// processes have exited. It forces them only when its time is up.
 type Step struct {
-	Unit    string      `mapstructure:"unit"`
-	PIDFile string      `mapstructure:"pid_file"`
-	Signal  proc.Signal `mapstructure:"signal"`
-
-	alwaysAsk bool
+	Units       []string    `mapstructure:"unit"`
+	PIDFile     string      `mapstructure:"pid_file"`
+	Signal      proc.Signal `mapstructure:"signal"`
+	QuietSignal proc.Signal `mapstructure:"quiet_signal"`
 }
 
-// Consumer returns a step that asks even with no signal given, with the one that
-// usually stops the workload.
-func Consumer(unit, pidFile string, signal proc.Signal) *Step {
-	return &Step{Unit: unit, PIDFile: pidFile, Signal: signal, alwaysAsk: true}
-}
+// ownUnits run the drain, so no step may stop them.
+var ownUnits = []systemd.Unit{"lastcall.service", "lastcall-shutdown.service"}
 
-// A record is what the step has done, for a second run and for Restore.
-type record struct {
-	Units   []systemd.Unit `json:"units,omitempty"`  // those it took down, the named one first
-	Asked   proc.ID        `json:"asked,omitzero"`   // the process that has had the signal
-	Stopped proc.ID        `json:"stopped,omitzero"` // a pid file's process that has had SIGTERM
-}
-
-// A workload is a running unit or process. Its methods save what they do, and do
-// nothing twice.
-type workload interface {
-	fmt.Stringer
-	// ask signals the main process, and returns it. A zero signal is the usual one.
-	ask(ctx context.Context, signal proc.Signal) (proc.ID, error)
-	stop(ctx context.Context) error
-	// wait returns nil once nothing of the workload is left.
-	wait(ctx context.Context) error
-	kill(ctx context.Context) error
-}
-
-// notRunning says why there is nothing to stop, which is no failure.
-type notRunning string
-
-func (n notRunning) Error() string { return string(n) }
-
-// Validate implements drain.Step.
+// Validate implements drain.Validator.
 func (s *Step) Validate() error {
-	var errs []error
+	_, err := s.patterns()
+	errs := []error{err}
 	switch {
-	case s.Unit == "" && s.PIDFile == "":
+	case len(s.Units) == 0 && s.PIDFile == "":
 		errs = append(errs, errors.New("unit: name the systemd unit to stop, or give pid_file"))
-	case s.Unit != "" && s.PIDFile != "":
+	case len(s.Units) > 0 && s.PIDFile != "":
 		errs = append(errs, errors.New("pid_file: give unit or pid_file, not both"))
-	case s.Unit != "":
-		if unit, err := systemd.ParseUnit(s.Unit); err != nil {
-			errs = append(errs, fmt.Errorf("unit: %w", err))
-		} else if unit == "lastcall.service" || unit == "lastcall-shutdown.service" {
-			errs = append(errs, fmt.Errorf("unit: %s runs the drain; name your own unit", unit))
-		}
-	case !filepath.IsAbs(s.PIDFile):
+	case s.PIDFile != "" && !filepath.IsAbs(s.PIDFile):
 		errs = append(errs, fmt.Errorf("pid_file: %q is not an absolute path", s.PIDFile))
 	}
 	if s.Signal != 0 && !s.Signal.Valid() {
 		errs = append(errs, fmt.Errorf("signal: there is no %s; use a name such as TERM or QUIT", s.Signal))
 	}
+	switch quiet := syscall.Signal(s.QuietSignal); {
+	case quiet == 0:
+	case !s.QuietSignal.Valid() || quiet == syscall.SIGKILL || quiet == syscall.SIGSTOP:
+		errs = append(errs, fmt.Errorf("quiet_signal: no program can handle %s; use a name such as TSTP or USR1", s.QuietSignal))
+	case s.QuietSignal == s.Signal:
+		errs = append(errs, errors.New("quiet_signal: it is the same as signal; keep quiet_signal if the process stays after it, or else signal"))
+	}
 	return errors.Join(errs...)
 }
 
-// Permissions implements drain.Step.
-func (*Step) Permissions() []cloud.Permission { return nil }
+func (s *Step) patterns() (patterns []systemd.Pattern, err error) {
+	var errs []error
+	for _, name := range s.Units {
+		pattern, err := systemd.ParsePattern(name)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("unit: %w", err))
+		} else if own := slices.IndexFunc(ownUnits, pattern.Matches); own >= 0 {
+			errs = append(errs, fmt.Errorf("unit: %s runs the drain, and %q would stop it; name your own unit", ownUnits[own], name))
+		}
+		patterns = append(patterns, pattern)
+	}
+	return patterns, errors.Join(errs...)
+}
+
+// Warnings points out a signal that most programs take as "pause", and not as "exit".
+func (s *Step) Warnings() []string {
+	pausing := []syscall.Signal{syscall.SIGTSTP, syscall.SIGSTOP, syscall.SIGTTOU, syscall.SIGUSR1, syscall.SIGUSR2}
+	if !slices.Contains(pausing, syscall.Signal(s.Signal)) {
+		return nil
+	}
+	return []string{fmt.Sprintf("signal waits for the process to exit; if it stays after %s, use quiet_signal instead", s.Signal)}
+}
 
 // ActsOnHost implements drain.HostActor.
 func (*Step) ActsOnHost() bool { return true }
 
-// Check implements drain.Step.
-func (s *Step) Check(ctx context.Context, _ *drain.Env) []finding.Finding {
-	if s.Unit != "" {
-		return []finding.Finding{checkUnit(ctx, s.Unit, s.asks())}
+// Check implements drain.Checker.
+func (s *Step) Check(ctx context.Context, _ *drain.Env) (findings []finding.Finding) {
+	if s.PIDFile != "" {
+		return []finding.Finding{s.checkPIDFile()}
 	}
-	return []finding.Finding{checkPIDFile(s.PIDFile)}
+	patterns, _ := s.patterns()
+	for _, pattern := range patterns {
+		findings = append(findings, s.checkUnits(ctx, pattern)...)
+	}
+	return findings
 }
 
-func (s *Step) asks() bool { return s.alwaysAsk || s.Signal != 0 }
+// Quiets implements drain.Quieter. A step in cordon begins its stop in Quiet, so
+// that the workload has the stop phase's time too before it is forced.
+func (s *Step) Quiets(own drain.Phase) bool { return s.QuietSignal != 0 || own == drain.Cordon }
+
+// Quiet implements drain.Quieter.
+func (s *Step) Quiet(ctx context.Context, env *drain.Env) (exited bool, err error) {
+	st := s.newStop(env)
+	found, err := st.find()
+	switch {
+	case !found:
+	case s.QuietSignal != 0:
+		return false, st.quiet(ctx)
+	default:
+		if err = st.finish(ctx); err != nil && ctx.Err() != nil && !drain.CalledOff(ctx) {
+			st.done.Overdue = true
+			return false, st.save()
+		}
+	}
+	// It is for Run to report a workload that was cut off.
+	return err == nil && st.done.Forced == "", err
+}
 
 // Run implements drain.Step.
 func (s *Step) Run(ctx context.Context, env *drain.Env) error {
-	w, err := s.find(env)
-	if why, ok := errors.AsType[notRunning](err); ok {
-		env.Say("%s", why)
-		return nil
-	} else if err != nil {
-		return err
+	st := s.newStop(env)
+	found, err := st.find()
+	// The step's own signal has had all of cordon, so the usual one follows it.
+	if found && st.done.Overdue && s.Signal != 0 {
+		err = st.hurry(mainOnly)
 	}
-
-	if s.asks() && ctx.Err() == nil {
-		main, err := w.ask(env.Kill, s.Signal)
-		if err != nil {
-			return err
+	if found && err == nil {
+		if err = st.finish(ctx); err != nil && ctx.Err() != nil && !drain.CalledOff(ctx) {
+			err = st.force()
 		}
-		env.Say("asked %s to finish", w)
-		if err := main.Wait(ctx); err != nil && ctx.Err() == nil {
-			return err
-		}
-	}
-	if drain.CalledOff(ctx) {
-		return drain.ErrCalledOff
-	}
-
-	if err = w.stop(env.Kill); err == nil {
-		env.Say("stopping %s", w)
-		err = w.wait(env.Kill)
 	}
 	switch {
-	case err == nil:
-		env.Say("stopped %s", w)
-		return nil
-	case env.Kill.Err() == nil || drain.CalledOff(env.Kill):
-		return err
+	case drain.CalledOff(ctx) && err != nil:
+		return drain.ErrCalledOff
+	case err == nil && st.done.Forced != "":
+		return fmt.Errorf("%w: %s", drain.ErrCutOff, st.done.Forced)
 	}
-	return kill(ctx, env, w)
-}
-
-// killTimeout is all that a step which must return at once can give systemd.
-const killTimeout = time.Second
-
-func kill(ctx context.Context, env *drain.Env, w workload) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killTimeout)
-	defer cancel()
-	if err := w.kill(ctx); err != nil {
-		return err
-	}
-	env.Say("killed %s", w)
-	return fmt.Errorf("%s did not exit in time and was killed", w)
-}
-
-func (s *Step) find(env *drain.Env) (workload, error) {
-	done, err := drain.Load[record](env)
-	if err != nil {
-		env.Log.Warn("starting afresh", zap.Error(err))
-	}
-	if s.Unit != "" {
-		return findUnit(env.Kill, env, s.Unit, done)
-	}
-	return findProcess(env, s.PIDFile, done)
+	return err
 }
 
 // Restore implements drain.Restorer. It starts the units in the record, as the
 // config may have changed. A process it can only wait for.
 func (s *Step) Restore(ctx context.Context, env *drain.Env) error {
-	done, err := drain.Load[record](env)
+	done, err := loadRecord(env)
 	switch {
 	case err != nil:
 		return err
-	case len(done.Units) > 0:
-		return restoreUnits(ctx, env.Log, done)
+	case len(done.Units)+len(done.Members) > 0:
+		return restoreUnits(ctx, &stop{Step: s, env: env, done: done})
 	case s.PIDFile != "":
 		return checkRestarted(s.PIDFile, done)
 	}

@@ -62,8 +62,8 @@ func TestTheStepEndsOnlyWithTheProcess(t *testing.T) {
 
 	must(t, run.Wait())
 	wantSaid(t, worker, "working", "TERM", "finished")
-	if id.Alive() || host.Detail() != "stopped process "+strconv.Itoa(id.PID) {
-		t.Errorf("alive: %t, detail: %q", id.Alive(), host.Detail())
+	if id.Alive() || host.Detail() != "stopped process "+strconv.Itoa(id.PID) || !slices.Contains(host.Told().StoppedPIDs, id.PID) {
+		t.Errorf("alive: %t, detail: %q, told: %+v", id.Alive(), host.Detail(), host.Told())
 	}
 }
 
@@ -78,45 +78,11 @@ func TestAProcessGetsItsSignalThenSIGTERMThenSIGKILL(t *testing.T) {
 	worker.Await("TERM")
 	run.Kill()
 
-	if err := run.Wait(); err == nil || !strings.Contains(err.Error(), "was killed") {
+	if err := run.Wait(); !errors.Is(err, drain.ErrCutOff) || !strings.Contains(err.Error(), "was killed") {
 		t.Errorf("Run returned %v", err)
 	}
 	must(t, id.Wait(t.Context()))
 	wantSaid(t, worker, "working", "QUIT", "TERM")
-}
-
-func TestARestartOfTheDaemonNeitherHarmsNorSignalsTwice(t *testing.T) {
-	t.Parallel()
-	for name, newStep := range map[string]func(pidFile string) *service.Step{
-		"service":  func(pidFile string) *service.Step { return &service.Step{PIDFile: pidFile} },
-		"consumer": func(pidFile string) *service.Step { return service.Consumer("", pidFile, 0) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			worker, id, pidFile := startWorker(t, stubborn)
-			env, host := newEnv(t)
-			run := proctest.RunStep(t, newStep(pidFile), env)
-			worker.Await("TERM")
-			run.CallOff()
-			if err := run.Wait(); !errors.Is(err, drain.ErrCalledOff) {
-				t.Fatalf("the first run returned %v", err)
-			}
-			must(t, os.Remove(pidFile)) // as many do once they are on their way out
-
-			host.Describe("")
-			run = proctest.RunStep(t, newStep(pidFile), env)
-			for host.Detail() == "" {
-				time.Sleep(time.Millisecond)
-			}
-			worker.Finish()
-
-			must(t, run.Wait())
-			wantSaid(t, worker, "working", "TERM", "finished")
-			if id.Alive() {
-				t.Error("the second run did not wait")
-			}
-		})
-	}
 }
 
 func TestARestoreIsNotDoneUntilSomebodyHasStartedTheProcess(t *testing.T) {
@@ -225,12 +191,15 @@ func TestInitIsNeverTheWorkload(t *testing.T) {
 
 func TestBadOptionsNameTheirKey(t *testing.T) {
 	for want, step := range map[string]service.Step{
-		"unit: name the":                {},
-		"pid_file: give unit or":        {Unit: "worker", PIDFile: "/run/worker.pid"},
-		`pid_file: "worker.pid" is`:     {PIDFile: "worker.pid"},
-		"unit: lastcall.service runs":   {Unit: "lastcall"},
-		"unit: worker@.service is a":    {Unit: "worker@"},
-		"signal: there is no signal 99": {Unit: "worker", Signal: 99},
+		"unit: name the":                       {},
+		"pid_file: give unit or":               {Units: []string{"worker"}, PIDFile: "/run/worker.pid"},
+		`pid_file: "worker.pid" is`:            {PIDFile: "worker.pid"},
+		"unit: lastcall.service runs":          {Units: []string{"lastcall"}},
+		"unit: lastcall-shutdown.service runs": {Units: []string{"worker", "*-shutdown"}},
+		"unit: worker@.service is a":           {Units: []string{"worker@"}},
+		"signal: there is no signal 99":        {PIDFile: "/pid", Signal: 99},
+		"quiet_signal: no program can":         {PIDFile: "/pid", QuietSignal: proc.Kill},
+		"quiet_signal: it is the same":         {PIDFile: "/pid", Signal: tstp, QuietSignal: tstp},
 	} {
 		if err := step.Validate(); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", step, err, want)

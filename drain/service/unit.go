@@ -1,203 +1,224 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/when"
-	"github.com/lastcalld/lastcall/internal/words"
 	"github.com/lastcalld/lastcall/systemd"
 )
 
-// A unit is a workload under systemd: the named unit and its companions.
-type unit struct {
-	env  *drain.Env
-	name systemd.Unit
-	all  []systemd.Unit // those to stop, or to see stopped
-	done record
+// units is a workload under systemd. systemd runs each unit's stop, ExecStop= included,
+// but the step sends the signals: systemd would signal all processes at once, and so
+// kill the job that a worker's child is doing.
+type units struct {
+	*stop
+	missing   error // a named unit does not exist, which keeps no other from being stopped
+	takenOver bool
 }
 
-func findUnit(ctx context.Context, env *drain.Env, name string, done record) (workload, error) {
-	state, err := lookUp(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	u := &unit{env: env, name: state.Unit, all: done.Units, done: done}
-	switch {
-	case len(done.Units) > 0: // a second run
-		return u, nil
-	case state.Down() && state.Load == "not-found":
-		return nil, fmt.Errorf("there is no unit %s; see systemctl list-units", u.name)
-	}
-
-	// Companions count even if the unit is down: its socket or timer would start it.
-	seen := map[systemd.Unit]bool{}
-	for queue := []systemd.Unit{u.name}; len(queue) > 0; queue = queue[1:] {
-		member := queue[0]
-		if seen[member] {
-			continue
-		}
-		seen[member] = true
-		state, err := member.State(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if queue = append(queue, state.Companions...); state.Down() {
-			continue
-		}
-		u.all = append(u.all, member)
-		if !state.Leaving {
-			u.done.Units = append(u.done.Units, member)
+func (u *units) names(helpers bool) (names []systemd.Unit) {
+	for _, m := range u.done.Members {
+		if helpers || !m.Helper {
+			names = append(names, m.Unit)
 		}
 	}
-	switch {
-	case len(u.all) == 0:
-		return nil, notRunning(string(u.name) + " was not running")
-	case len(u.done.Units) == 0:
-		return u, nil
-	}
-	return u, drain.Save(env, u.done)
+	return names
 }
 
-func lookUp(ctx context.Context, name string) (systemd.State, error) {
-	parsed, err := systemd.ParseUnit(name)
-	if err != nil {
-		return systemd.State{}, err
+func (u *units) String() string {
+	if named := u.names(false); len(named) > 0 {
+		return systemd.List(named)
 	}
-	return parsed.State(ctx)
+	return systemd.List(u.names(true))
 }
 
-func (u *unit) String() string { return string(u.name) }
-
-func (u *unit) ask(ctx context.Context, signal proc.Signal) (proc.ID, error) {
-	if u.done.Asked.Alive() || !slices.Contains(u.done.Units, u.name) {
-		return u.done.Asked, nil
+func (u *units) programs(ctx context.Context, helpers bool) (programs []program, err error) {
+	names := u.names(helpers)
+	states, err := systemd.States(ctx, names...)
+	errs := []error{err}
+	for i, state := range states {
+		p, err := programOf(state, u.done.member(names[i]).KillSignal)
+		programs, errs = append(programs, p), append(errs, err)
 	}
-	// Without this the workload still finishes, and is stopped as soon as it has.
-	if err := u.name.LetFinish(ctx); err != nil {
-		u.env.Log.Warn("systemd may restart the unit or cut it short", zap.Error(err))
-	}
-	state, err := u.name.State(ctx)
-	if err != nil {
-		return proc.ID{}, err
-	}
-	main, err := proc.Identify(state.MainPID)
-	if errors.Is(err, proc.ErrGone) {
-		return proc.ID{}, nil
-	} else if err != nil || state.Stopping() {
-		return main, err
-	}
-	// A call cut short might deliver the signal unrecorded, for a second run to repeat.
-	if err := u.name.SignalMain(context.WithoutCancel(ctx), cmp.Or(signal, state.KillSignal)); err != nil && main.Alive() {
-		return main, err
-	}
-	u.done.Asked = main
-	return main, drain.Save(u.env, u.done)
+	return programs, errors.Join(errs...)
 }
 
-func (u *unit) stop(ctx context.Context) error {
-	return u.eachRunning(ctx, systemd.Unit.Stop)
+func (u *units) keepDown(ctx context.Context) {
+	if err := systemd.KeepDown(ctx, u.names(false)); err != nil {
+		u.env.Log.Warn("systemd may restart the unit, which would then take work again", zap.Error(err))
+	}
 }
 
-func (u *unit) kill(ctx context.Context) error {
-	return u.eachRunning(ctx, systemd.Unit.Kill)
-}
-
-// eachRunning forgives a failure on a unit that is down, as systemd forgets those.
-func (u *unit) eachRunning(ctx context.Context, act func(systemd.Unit, context.Context) error) error {
-	var errs []error
-	for _, member := range u.all {
-		if err := act(member, ctx); err != nil {
-			if state, _ := member.State(ctx); !state.Down() {
-				errs = append(errs, err)
+func (u *units) advance(ctx context.Context) (ended bool, next proc.ID, err error) {
+	names := u.names(true)
+	states, err := systemd.States(ctx, names...)
+	if err != nil { // it answered when the units were found, so it is only restarting
+		u.env.Log.Debug("systemd does not answer", zap.Error(err))
+		return false, next, nil
+	}
+	var workers, helpers []int
+	for i, state := range states {
+		switch {
+		case state.Down() && !state.Starting():
+			u.env.Stopped(string(names[i]), 0)
+			if state.TimedOut && state.Invocation == u.done.Members[i].Invocation {
+				u.done.Forced = fmt.Sprintf("systemd killed %s at a timeout of its own", state.Unit)
 			}
+		case u.done.Members[i].Helper:
+			helpers = append(helpers, i)
+		default:
+			workers = append(workers, i)
 		}
 	}
+	if len(workers) == 0 {
+		workers = helpers
+	}
+	switch {
+	case len(workers) == 0:
+		u.revert(ctx)
+		return true, next, u.missing
+	case !u.takenOver:
+		u.takenOver = true
+		if err := systemd.TakeOverStop(ctx, names); err != nil {
+			u.env.Log.Warn("systemd may restart the unit, or cut its stop short", zap.Error(err))
+		}
+		return u.advance(ctx)
+	}
+	var errs []error
+	for _, i := range slices.Backward(workers) { // triggers come after their units, and must stop first
+		errs = append(errs, u.advanceUnit(ctx, u.done.Members[i], states[i]))
+		if main, err := proc.Identify(states[i].MainPID); err == nil {
+			next = main
+		}
+	}
+	return false, next, errors.Join(errs...)
+}
+
+func (u *units) advanceUnit(ctx context.Context, m member, state systemd.State) error {
+	p, err := programOf(state, m.KillSignal)
+	if err != nil {
+		return err
+	}
+	// The step's own signal is for the main process. Those that outlive it get the usual one.
+	signal, ownSignal := p.usualSignal, u.Signal != 0 && !m.Helper
+	if ownSignal && (!m.HasMain || len(p.main) > 0 && p.main[0].PID == state.MainPID) {
+		signal = u.Signal
+	}
+	untold := slices.DeleteFunc(slices.Clone(p.main), u.done.told)
+
+	if state.Stopping() {
+		if len(untold) == 0 || !state.AwaitsExit() || !state.TakenOver() {
+			return nil
+		}
+		// ExecStopPost= may have begun since the state was read, and must be spared.
+		if now, _ := m.Unit.State(ctx); !now.AwaitsExit() || now.MainPID != state.MainPID {
+			return nil
+		}
+		return u.tell(signal, untold...)
+	}
+
+	// A stop would hurry a program that is to finish on a signal: by its ExecStop=, or
+	// by systemd's own signals if the takeover failed. It waits for the program's exit.
+	execStop := len(state.ExecStop) > 0 && state.Active != "activating"
+	finishesOnSignal := ownSignal || len(untold) < len(p.main)
+	if len(p.main) > 0 && (!state.TakenOver() || execStop && finishesOnSignal) {
+		return u.tell(signal, untold...)
+	}
+
+	// A call cut short might start the stop unrecorded.
+	if err := m.Unit.Stop(context.WithoutCancel(ctx)); err != nil {
+		if now, _ := m.Unit.State(ctx); !now.Down() { // systemd forgets some units once they are down
+			return err
+		}
+	}
+	if execStop && slices.ContainsFunc(state.ExecStop, asksToExit) {
+		return u.tell(0, untold...)
+	}
+	return nil
+}
+
+var (
+	sendsSignal = regexp.MustCompile(`\b(p?kill|killall|start-stop-daemon)\b`)
+	onlyQuiets  = regexp.MustCompile(`\b(SIG)?(TSTP|STOP|TTOU|USR[12])\b`)
+)
+
+// asksToExit reports whether an ExecStop= line itself signals the program to exit.
+// After any other line the main process still needs its signal, as systemd would send
+// it. After this kind a second signal would tell it to drop its work.
+func asksToExit(line string) bool {
+	return sendsSignal.MatchString(line) && !onlyQuiets.MatchString(line)
+}
+
+func (u *units) kill(ctx context.Context) error {
+	states, err := systemd.States(ctx, u.names(true)...)
+	errs := []error{err}
+	for _, state := range slices.DeleteFunc(states, systemd.State.Down) {
+		err := state.Unit.Stop(ctx)
+		if pids, _ := state.Processes(); len(pids) > 0 {
+			err = state.Unit.Kill(ctx)
+		}
+		if now, _ := state.Unit.State(ctx); !now.Down() {
+			errs = append(errs, err)
+		}
+		u.env.Stopped(string(state.Unit), 0)
+	}
+	u.revert(ctx)
 	return errors.Join(errs...)
 }
 
-func (u *unit) wait(ctx context.Context) error {
-	var cutShort error
-	for _, member := range u.all {
-		state, err := await(ctx, member, systemd.State.Down)
+func (u *units) revert(ctx context.Context) {
+	if err := systemd.Revert(ctx, u.names(true)); err != nil {
+		u.env.Log.Warn("the unit's settings stay changed until it is restored", zap.Error(err))
+	}
+}
+
+// restoreUnits starts the units that the step stopped. One that it has only quieted,
+// or that is still finishing, must end first: it would never take work again.
+func restoreUnits(ctx context.Context, s *stop) error {
+	u := &units{stop: s}
+	all := append(u.names(true), s.done.Units...)
+	slices.Sort(all)
+	all = slices.Compact(all)
+	states, err := systemd.States(ctx, all...)
+	if err != nil {
+		return err
+	}
+	members := s.done.Members
+	s.done.Members = nil
+	for _, state := range slices.DeleteFunc(states, systemd.State.Down) {
+		p, err := programOf(state, 0)
 		if err != nil {
 			return err
 		}
-		if state.TimedOut {
-			cutShort = fmt.Errorf("systemd killed %s at its own stop timeout; raise its TimeoutStopSec=", member)
+		if i := slices.IndexFunc(members, func(m member) bool { return m.Unit == state.Unit && m.Invocation == state.Invocation }); i >= 0 {
+			s.done.Members = append(s.done.Members, members[i])
+		} else if slices.ContainsFunc(p.main, s.done.told) {
+			u.add(state, p, false)
 		}
 	}
-	if err := u.name.Revert(ctx); err != nil {
-		u.env.Log.Warn("the unit's settings stay changed until restore", zap.Error(err))
-	}
-	return cutShort
-}
-
-// await returns the unit's state once it is as wanted. It sleeps for as long as
-// a main process runs, and polls only through what little follows.
-func await(ctx context.Context, name systemd.Unit, wanted func(systemd.State) bool) (systemd.State, error) {
-	polling := when.Backoff{First: 5 * time.Millisecond, Limit: 250 * time.Millisecond}
-	for polls := 1; ; polls++ {
-		state, err := name.State(ctx)
-		if err == nil && wanted(state) {
-			return state, nil
-		}
-		if main, err := proc.Identify(state.MainPID); err == nil {
-			_ = main.Wait(ctx)
-		}
-		if !polling.Sleep(ctx, polls) {
-			return state, cmp.Or(err, context.Cause(ctx))
+	if s.work = u; len(s.done.Members) > 0 {
+		if err := s.await(ctx, ctx); err != nil {
+			return fmt.Errorf("%s is still finishing its work, and will be started once it has exited: %w", u, err)
 		}
 	}
-}
-
-func restoreUnits(ctx context.Context, log *zap.Logger, done record) error {
-	named := done.Units[0]
-	// To systemd a consumer that is finishing is active, so a start now would be lost.
-	if done.Asked != (proc.ID{}) {
-		_, err := await(ctx, named, func(state systemd.State) bool {
-			main, err := proc.Identify(state.MainPID)
-			return state.MainPID == 0 && !state.Stopping() || err == nil && main != done.Asked
-		})
-		if err != nil {
-			return fmt.Errorf("%s is still finishing its work, and will be started once it has exited: %w", named, err)
-		}
-	}
-	if err := named.Revert(ctx); err != nil {
+	if err := systemd.Revert(ctx, all); err != nil {
 		return err
 	}
-	var errs []error
-	for _, member := range slices.Backward(done.Units) { // a socket cannot start after its service
-		if state, err := member.State(ctx); err == nil && !state.Loaded() {
-			log.Warn("the unit can no longer be started", zap.String("unit", string(member)), zap.String("load_state", state.Load))
-			continue
-		}
-		errs = append(errs, member.Start(ctx))
-	}
-	return errors.Join(errs...)
-}
 
-func checkUnit(ctx context.Context, name string, asks bool) finding.Finding {
-	state, err := lookUp(ctx, name)
-	switch {
-	case err != nil:
-		return finding.Fail("%v", err)
-	case !state.Loaded():
-		return finding.Fail("%s is %s", state.Unit, state.Load).FixWith("systemctl list-unit-files --type=service")
-	case state.Down():
-		return finding.Warn("%s is not running", state.Unit).FixWith("systemctl start %s", words.Quote(string(state.Unit)))
-	case asks && state.MainPID == 0:
-		return finding.Warn("%s has no main process to signal, so it would be stopped at once; name the unit that does the work", state.Unit).
-			FixWith("systemctl status %s", words.Quote(string(state.Unit)))
+	if states, err = systemd.States(ctx, s.done.Units...); err != nil {
+		return err
 	}
-	return finding.Pass("%s is running", state.Unit)
+	slices.Reverse(states) // a socket cannot start after its service
+	return systemd.Start(ctx, slices.DeleteFunc(states, func(state systemd.State) bool {
+		if !state.Loaded() {
+			s.env.Log.Warn("the unit can no longer be started", zap.String("unit", string(state.Unit)), zap.String("load_state", state.Load))
+		}
+		return !state.Loaded()
+	}))
 }

@@ -22,25 +22,39 @@ import (
 
 // Type is the "sqs" step. It has no timeout: a consumer gets all the time there is.
 var Type = drain.Type{
-	Name: "sqs", Phase: drain.Cordon, Lingering: true,
+	Name: "sqs", Phase: drain.Cordon,
 	New: func() drain.Step { return new(Step) },
 }
 
 // A Step names a queue whose messages jobs may carry, and perhaps its consumer.
 type Step struct {
-	QueueURL string      `mapstructure:"queue_url"`
-	Unit     string      `mapstructure:"unit"`
-	PIDFile  string      `mapstructure:"pid_file"`
-	Signal   proc.Signal `mapstructure:"signal"`
+	QueueURL    string      `mapstructure:"queue_url"`
+	Units       []string    `mapstructure:"unit"`
+	PIDFile     string      `mapstructure:"pid_file"`
+	Signal      proc.Signal `mapstructure:"signal"`
+	QuietSignal proc.Signal `mapstructure:"quiet_signal"`
 }
 
 // Queue returns the queue's URL.
 func (s *Step) Queue() string { return s.QueueURL }
 
 // ActsOnHost implements drain.HostActor.
-func (s *Step) ActsOnHost() bool { return s.Unit != "" || s.PIDFile != "" }
+func (s *Step) ActsOnHost() bool { return len(s.Units) > 0 || s.PIDFile != "" }
 
-func (s *Step) consumer() *service.Step { return service.Consumer(s.Unit, s.PIDFile, s.Signal) }
+func (s *Step) consumer() *service.Step {
+	return &service.Step{Units: s.Units, PIDFile: s.PIDFile, Signal: s.Signal, QuietSignal: s.QuietSignal}
+}
+
+// Warnings lists the options that are valid but probably not meant.
+func (s *Step) Warnings() []string { return s.consumer().Warnings() }
+
+// Quiets implements drain.Quieter.
+func (s *Step) Quiets(own drain.Phase) bool { return s.ActsOnHost() && s.consumer().Quiets(own) }
+
+// Quiet implements drain.Quieter.
+func (s *Step) Quiet(ctx context.Context, env *drain.Env) (exited bool, err error) {
+	return s.consumer().Quiet(ctx, env)
+}
 
 // Validate implements drain.Step.
 func (s *Step) Validate() error {
@@ -50,10 +64,13 @@ func (s *Step) Validate() error {
 	} else if _, err := queue.ParseURL(s.QueueURL); err != nil {
 		errs = append(errs, fmt.Errorf("queue_url: %w", err))
 	}
-	if s.ActsOnHost() {
+	switch {
+	case s.ActsOnHost():
 		errs = append(errs, s.consumer().Validate())
-	} else if s.Signal != 0 {
+	case s.Signal != 0:
 		errs = append(errs, errors.New("signal: name the consumer to send it to, with unit or pid_file"))
+	case s.QuietSignal != 0:
+		errs = append(errs, errors.New("quiet_signal: name the consumer to send it to, with unit or pid_file"))
 	}
 	return errors.Join(errs...)
 }

@@ -3,9 +3,14 @@ package sqs_test
 import (
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/cloud/queue"
+	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/draintest"
 	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/sqs"
@@ -33,11 +38,27 @@ func TestOnlyTheConsumersMainProcessIsAskedToFinish(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatIdlesAfterItsQuietSignalDoesNotHoldCordon(t *testing.T) {
+	t.Parallel()
+	consumer := proctest.New(t, `trap 'say quiet' TSTP; trap 'say stopped; exit' TERM; work`)
+	step := &sqs.Step{QueueURL: queueURL, PIDFile: consumer.PIDFile(consumer.Start().Leader), QuietSignal: proc.Signal(syscall.SIGTSTP)}
+	env, _ := draintest.NewEnv(t, cloud.Instance{}, aws.Config{})
+
+	if exited, err := step.Quiet(t.Context(), env); exited || err != nil || !step.Quiets(drain.Stop) {
+		t.Fatalf("Quiet returned %t, %v", exited, err)
+	}
+	consumer.Await("quiet")
+
+	if err := step.Run(t.Context(), env); err != nil || !slices.Equal(consumer.Said(), []string{"working", "quiet", "stopped"}) {
+		t.Errorf("Run returned %v when the consumer had said %q", err, consumer.Said())
+	}
+}
+
 func TestWithoutAConsumerTheStepTouchesNothing(t *testing.T) {
 	host := faketest.Standard(t)
 	env, _ := draintest.NewEnv(t, host.Identity(), host.AWS)
 	step := &sqs.Step{QueueURL: queueURL}
-	if err := step.Run(t.Context(), env); err != nil || env.Saved != nil || step.ActsOnHost() || host.Count("aws") != 0 {
+	if err := step.Run(t.Context(), env); err != nil || env.Saved != nil || step.ActsOnHost() || step.Quiets(drain.Cordon) || host.Count("aws") != 0 {
 		t.Errorf("Run returned %v, and saved %s", err, env.Saved)
 	}
 }
@@ -84,7 +105,8 @@ func TestBadOptionsNameTheirKey(t *testing.T) {
 		`queue_url: "jobs"`:   {QueueURL: "jobs"},
 		`queue_url: "arn:aws`: {QueueURL: "arn:aws:sqs:us-east-1:123456789012:jobs"},
 		"signal: name the":    {QueueURL: queueURL, Signal: proc.Term},
-		"pid_file: give unit": {QueueURL: queueURL, Unit: "worker", PIDFile: "/run/worker.pid"},
+		"quiet_signal: name":  {QueueURL: queueURL, QuietSignal: proc.Term},
+		"pid_file: give unit": {QueueURL: queueURL, Units: []string{"worker"}, PIDFile: "/run/worker.pid"},
 	} {
 		if err := step.Validate(); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", step, err, want)

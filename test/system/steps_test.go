@@ -108,7 +108,7 @@ func TestAUnitThatWillNotStopIsKilledInTime(t *testing.T) {
 
 	m.run("systemd-run lastcall drain --within 15s")
 
-	if report := m.drained(); report.Steps[0].Status == api.StepDone || report.Ended.After(report.Deadline) {
+	if report := m.drained(); report.Steps[0].Status != api.StepCutOff || report.Ended.After(report.Deadline) {
 		t.Errorf("the report is %+v", report)
 	}
 	m.await("systemctl is-active worker", "failed")

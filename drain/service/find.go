@@ -1,0 +1,190 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/lastcalld/lastcall/drain/finding"
+	"github.com/lastcalld/lastcall/internal/proc"
+	"github.com/lastcalld/lastcall/internal/words"
+	"github.com/lastcalld/lastcall/systemd"
+)
+
+// findUnits saves the running units that the step names, and those that go with them.
+func findUnits(ctx context.Context, s *stop) (workload, error) {
+	u := &units{stop: s}
+	patterns, err := s.patterns()
+	if err != nil {
+		return nil, err
+	}
+	var named []systemd.State
+	for _, pattern := range patterns {
+		states, err := pattern.States(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, state := range states {
+			if !pattern.IsGlob() && state.Down() && state.Load == "not-found" && !slices.Contains(s.done.Units, state.Unit) {
+				u.missing = fmt.Errorf("there is no unit %s; see systemctl list-units", state.Unit)
+			}
+		}
+		named = append(named, states...)
+	}
+	if err := u.addAll(ctx, named); err != nil {
+		return nil, err
+	}
+	switch {
+	case len(s.done.Members) > 0:
+		return u, s.save()
+	case u.missing != nil:
+		return nil, u.missing
+	}
+	return nil, notRunning(strings.Join(s.Units, ", ") + " was not running")
+}
+
+// addAll adds the named units, their triggers and their dependents, and theirs in
+// turn. It follows a unit that is down too, as its socket or timer would start it.
+func (u *units) addAll(ctx context.Context, named []systemd.State) error {
+	type candidate struct {
+		systemd.State
+		helper bool
+	}
+	var queue []candidate
+	for _, state := range named {
+		queue = append(queue, candidate{state, false})
+	}
+	for seen := map[systemd.Unit]bool{}; len(queue) > 0; queue = queue[1:] {
+		next := queue[0]
+		if seen[next.Unit] || slices.Contains(ownUnits, next.Unit) {
+			continue
+		}
+		seen[next.Unit] = true
+		p, err := programOf(next.State, 0)
+		if err != nil {
+			return err
+		}
+		if next.Down() && !next.Starting() {
+			u.env.Stopped(string(next.Unit), 0)
+		} else {
+			u.add(next.State, p, next.helper)
+		}
+		related := slices.Concat(next.Triggers, next.Dependents)
+		if len(related) == 0 {
+			continue
+		}
+		states, err := systemd.States(ctx, related...)
+		if err != nil {
+			return err
+		}
+		// A unit without processes, such as a target, stands for its dependents.
+		standsForThem := !next.Down() && len(p.all) == 0
+		for i, state := range states {
+			dependent := i >= len(next.Triggers)
+			queue = append(queue, candidate{state, next.helper || dependent && !standsForThem})
+		}
+	}
+	return nil
+}
+
+// add makes a running unit a member, unless it has been one since it last started.
+func (u *units) add(state systemd.State, p program, helper bool) {
+	m := u.done.member(state.Unit)
+	if m == nil {
+		u.done.Members = append(u.done.Members, member{Unit: state.Unit, KillSignal: syscall.SIGTERM, Helper: helper})
+		m = u.done.member(state.Unit)
+	} else if m.Invocation == state.Invocation {
+		return
+	}
+	m.Invocation, m.HasMain = state.Invocation, state.MainPID != 0
+	if !state.TakenOver() {
+		m.KillSignal, m.StopTimeout = syscall.Signal(state.KillSignal), state.StopTimeout
+	}
+	if state.AwaitsExit() { // somebody else's stop has signalled it
+		for _, id := range p.main {
+			u.done.Told = append(u.done.Told, delivery{id, m.KillSignal})
+		}
+	}
+	stoppedByOthers := state.Stopping() && state.Queued == "stop"
+	if !stoppedByOthers && !slices.Contains(u.done.Units, state.Unit) {
+		u.done.Units = append(u.done.Units, state.Unit)
+	}
+}
+
+func programOf(state systemd.State, usualSignal syscall.Signal) (program, error) {
+	pids, err := state.Processes()
+	var all []proc.ID
+	for _, pid := range pids {
+		if id, err := proc.Identify(pid); err == nil {
+			all = append(all, id)
+		}
+	}
+	main, _ := proc.Identify(state.MainPID)
+	return newProgram(string(state.Unit), main, all, proc.Signal(usualSignal)), err
+}
+
+// Started reports whether the step's units have finished starting. One that is simply
+// not running is waited for only during the boot, in which user data may start it.
+func (s *Step) Started(ctx context.Context) (bool, error) {
+	patterns, _ := s.patterns()
+	allUp := true
+	for _, pattern := range patterns {
+		states, err := pattern.States(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, state := range states {
+			failed := state.Active == "failed" && !pattern.IsGlob()
+			if !state.OneOff && (state.Starting() || failed) {
+				return false, nil
+			}
+		}
+		allUp = allUp && slices.ContainsFunc(states, func(state systemd.State) bool { return !state.Down() })
+	}
+	if allUp {
+		return true, nil
+	}
+	return systemd.Booted(ctx)
+}
+
+func (s *Step) checkUnits(ctx context.Context, pattern systemd.Pattern) (findings []finding.Finding) {
+	states, err := pattern.States(ctx)
+	if err != nil {
+		return []finding.Finding{finding.Fail("%v", err)}
+	}
+	if pattern.IsGlob() {
+		states = slices.DeleteFunc(states, systemd.State.Down)
+	}
+	for _, state := range states {
+		findings = append(findings, s.checkUnit(state))
+	}
+	if len(findings) == 0 {
+		return []finding.Finding{finding.Warn("no running unit matches %s", pattern).FixWith("systemctl list-units --type=service")}
+	}
+	return findings
+}
+
+func (s *Step) checkUnit(state systemd.State) finding.Finding {
+	p, err := programOf(state, 0)
+	name := words.Quote(string(state.Unit))
+	switch {
+	case err != nil:
+		return finding.Fail("%v", err)
+	case !state.Loaded():
+		return finding.Fail("%s is %s", state.Unit, state.Load).FixWith("systemctl list-unit-files --type=service")
+	case state.Down():
+		return finding.Warn("%s is not running", state.Unit).FixWith("systemctl start %s", name)
+	case len(p.main) > 0 && s.missesQuietSignal(p.main...):
+		return finding.Warn("no process of %s handles the quiet_signal %s", state.Unit, s.QuietSignal).FixWith("systemctl status %s", name)
+	case len(p.main)+len(state.Dependents) == 0 && s.Signal+s.QuietSignal != 0:
+		return finding.Warn("%s has no process to signal, so it would be stopped at once; name the unit that does the work", state.Unit).
+			FixWith("systemctl status %s", name)
+	}
+	return finding.Pass("%s is running", state.Unit)
+}
+
+func (s *Step) missesQuietSignal(main ...proc.ID) bool {
+	return s.QuietSignal != 0 && len(proc.NewTree(main...).Handlers(s.QuietSignal)) == 0
+}
