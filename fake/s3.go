@@ -1,9 +1,7 @@
 package fake
 
 import (
-	"bytes"
 	"cmp"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -31,6 +29,7 @@ type Bucket struct {
 	cloud   *Cloud
 	opts    BucketOptions
 	objects map[string]Object
+	uploads map[string]*upload // unfinished multipart uploads, by id
 }
 
 // AddBucket creates an empty bucket.
@@ -41,7 +40,7 @@ func (c *Cloud) AddBucket(opts BucketOptions) *Bucket {
 
 func (c *Cloud) addBucket(opts BucketOptions) *Bucket {
 	opts.Name, opts.Region = cmp.Or(opts.Name, "example-logs"), cmp.Or(opts.Region, c.opts.Region)
-	b := &Bucket{c, opts, map[string]Object{}}
+	b := &Bucket{c, opts, map[string]Object{}, map[string]*upload{}}
 	c.buckets[opts.Name] = b
 	return b
 }
@@ -69,11 +68,12 @@ func (b *Bucket) Objects(prefix string) []Object {
 }
 
 func (b *Bucket) under(prefix string) (objects []Object) {
-	for _, key := range slices.Sorted(maps.Keys(b.objects)) {
+	for key, object := range b.objects {
 		if strings.HasPrefix(key, prefix) {
-			objects = append(objects, b.objects[key])
+			objects = append(objects, object)
 		}
 	}
+	slices.SortFunc(objects, func(a, b Object) int { return cmp.Compare(a.Key, b.Key) })
 	return objects
 }
 
@@ -97,24 +97,51 @@ func s3Path(r *request) (bucket, key string) {
 	return bucket, key
 }
 
-func s3Operation(r *request) string {
-	verb := map[string]string{http.MethodPut: "Put", http.MethodGet: "Get", http.MethodHead: "Head", http.MethodDelete: "Delete"}[r.Method]
-	switch _, key := s3Path(r); {
-	case verb == "" || r.URL.Query().Has("uploadId"):
-		return "Multipart"
-	case key != "":
-		return verb + "Object"
-	case r.URL.Query().Has("location"):
-		return "GetBucketLocation"
-	case r.URL.Query().Has("list-type"):
-		return "ListObjectsV2"
-	default:
-		return verb + "Bucket"
-	}
+// An s3Call is one operation of S3.
+type s3Call struct {
+	name      string
+	method    string
+	onKey     bool   // the path names an object, and not only the bucket
+	parameter string // of the query, if one tells it from the calls after it
+	action    string // that IAM must allow; empty if serve asks for each key
+	serve     func(b *Bucket, r *request, key string) (*reply, *apiError)
 }
 
+var s3Calls = []s3Call{
+	{"CreateMultipartUpload", http.MethodPost, true, "uploads", "PutObject", (*Bucket).createUpload},
+	{"UploadPart", http.MethodPut, true, "uploadId", "PutObject", (*Bucket).uploadPart},
+	{"CompleteMultipartUpload", http.MethodPost, true, "uploadId", "PutObject", (*Bucket).completeUpload},
+	{"AbortMultipartUpload", http.MethodDelete, true, "uploadId", "AbortMultipartUpload", (*Bucket).abortUpload},
+	{"ListMultipartUploads", http.MethodGet, false, "uploads", "ListBucketMultipartUploads", (*Bucket).listUploads},
+	{"PutObject", http.MethodPut, true, "", "PutObject", (*Bucket).put},
+	{"GetObject", http.MethodGet, true, "", "GetObject", (*Bucket).get},
+	{"HeadObject", http.MethodHead, true, "", "GetObject", (*Bucket).get},
+	{"DeleteObject", http.MethodDelete, true, "", "DeleteObject", (*Bucket).delete},
+	{"DeleteObjects", http.MethodPost, false, "delete", "", (*Bucket).deleteMany},
+	{"ListObjectsV2", http.MethodGet, false, "list-type", "ListBucket", (*Bucket).list},
+	{"GetBucketLocation", http.MethodGet, false, "location", "GetBucketLocation", (*Bucket).location},
+	{"HeadBucket", http.MethodHead, false, "", "ListBucket", (*Bucket).head},
+}
+
+// findS3Call returns a call without serve if the fake does not know the request.
+func findS3Call(r *request) s3Call {
+	_, key := s3Path(r)
+	query := r.URL.Query()
+	// These would otherwise pass for a plain read or write of the object.
+	other := r.Header.Get("X-Amz-Copy-Source") != "" || query.Has("tagging") || query.Has("acl") ||
+		query.Has("uploadId") && r.Method == http.MethodGet
+	for _, call := range s3Calls {
+		if !other && call.method == r.Method && call.onKey == (key != "") && (call.parameter == "" || query.Has(call.parameter)) {
+			return call
+		}
+	}
+	return s3Call{name: r.Method + " " + r.URL.RequestURI()}
+}
+
+func s3Operation(r *request) string { return findS3Call(r).name }
+
 func serveS3(r *request) (*reply, *apiError) {
-	c := r.cloud
+	c, call := r.cloud, findS3Call(r)
 	name, key := s3Path(r)
 	b := c.buckets[name]
 	if b == nil && c.opts.AutoCreate {
@@ -125,73 +152,32 @@ func serveS3(r *request) (*reply, *apiError) {
 		return nil, notFound("NoSuchBucket", "The specified bucket does not exist")
 	case b.opts.Region != r.region && r.operation != "GetBucketLocation":
 		return nil, &apiError{http.StatusMovedPermanently, "PermanentRedirect", "The bucket you are attempting to access must be addressed using the specified endpoint."}
+	case call.serve == nil:
+		return nil, r.unknownOperation()
+	case len(key) > 1024:
+		return nil, badRequest("KeyTooLongError", "Your key is too long")
 	}
-	action := cmp.Or(map[string]string{"HeadObject": "GetObject", "HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket"}[r.operation], r.operation)
-	resource, keys := "arn:aws:s3:::"+name, conditionKeys{}
+	if call.action != "" {
+		if err := b.authorize(r, call.action, key); err != nil {
+			return nil, err
+		}
+	}
+	return call.serve(b, r, key)
+}
+
+// authorize checks an action on an object, or on the bucket if key is empty.
+func (b *Bucket) authorize(r *request, action, key string) *apiError {
+	resource := "arn:aws:s3:::" + b.opts.Name
 	if key != "" {
 		resource += "/" + key
 	}
-	if err := r.authorize(action, keys.add("s3:prefix", r.URL.Query()["prefix"]...), resource); err != nil {
-		return nil, err
-	}
-	switch r.operation {
-	case "PutObject":
-		return b.put(r, key)
-	case "GetObject", "HeadObject":
-		object, ok := b.objects[key]
-		if !ok {
-			return nil, notFound("NoSuchKey", "The specified key does not exist.")
-		}
-		out := newReply(cmp.Or(object.Header.Get("Content-Type"), "binary/octet-stream"), object.Body)
-		return out.with("ETag", object.etag).with("Last-Modified", object.Written.UTC().Format(http.TimeFormat)), nil
-	case "DeleteObject":
-		delete(b.objects, key)
-		c.emit(ObjectChanged, key, "deleted s3://%s/%s", name, key)
-		return text("").withStatus(http.StatusNoContent), nil
-	case "HeadBucket":
-		return text("").with("X-Amz-Bucket-Region", b.opts.Region), nil
-	case "GetBucketLocation":
-		return xmlReply("LocationConstraint", strings.TrimPrefix(b.opts.Region, "us-east-1")), nil
-	case "ListObjectsV2":
-		return b.list(r), nil
-	default:
-		return nil, r.unknownOperation()
-	}
+	return r.authorize(action, conditionKeys{}.add("s3:prefix", r.URL.Query()["prefix"]...), resource)
 }
 
-func (b *Bucket) put(r *request, key string) (*reply, *apiError) {
-	if len(key) > 1024 {
-		return nil, badRequest("KeyTooLongError", "Your key is too long")
-	}
-	if _, exists := b.objects[key]; exists && r.Header.Get("If-None-Match") == "*" {
-		return nil, &apiError{http.StatusPreconditionFailed, "PreconditionFailed", "At least one of the pre-conditions you specified did not hold"}
-	}
-	body, header, err := verifiedPayload(r)
-	if err != nil {
-		return nil, err
-	}
-	object := Object{key, bytes.Clone(body), header, time.Now(), `"` + digest(body) + `"`}
-	b.objects[key] = object
-	b.cloud.emit(ObjectChanged, key, "stored s3://%s/%s (%d bytes)", b.opts.Name, key, len(body))
-	return text("").with("ETag", object.etag), nil
+func (b *Bucket) head(*request, string) (*reply, *apiError) {
+	return text("").with("X-Amz-Bucket-Region", b.opts.Region), nil
 }
 
-func (b *Bucket) list(r *request) *reply {
-	type xmlObject struct {
-		Key, ETag, LastModified string
-		Size                    int
-	}
-	var out struct {
-		Contents              []xmlObject
-		KeyCount              int
-		IsTruncated           bool
-		NextContinuationToken string `xml:",omitempty"`
-	}
-	query := r.URL.Query()
-	objects, next := page(b.under(query.Get("prefix")), query.Get("continuation-token"), pageSize(query.Get("max-keys"), 1000, 1000))
-	for _, o := range objects {
-		out.Contents = append(out.Contents, xmlObject{o.Key, o.etag, o.Written.UTC().Format(time.RFC3339), len(o.Body)})
-	}
-	out.KeyCount, out.IsTruncated, out.NextContinuationToken = len(objects), next != "", next
-	return xmlReply("ListBucketResult", out)
+func (b *Bucket) location(*request, string) (*reply, *apiError) {
+	return xmlReply("LocationConstraint", strings.TrimPrefix(b.opts.Region, "us-east-1")), nil
 }
