@@ -10,7 +10,7 @@ const (
 )
 
 var subcommands = []func() *cobra.Command{
-	newRun, newJob, newConsume,
+	newRun, newJob, newConsume, newCheckpoint,
 	newDaemon, newStatus, newEvents, newReport, newWait, newDrain, newResume, newRelease,
 	newDemo, newCheck, newRehearse, newIAMPolicy, newDoctor, newFake, newVersion,
 }
