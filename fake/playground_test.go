@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -21,12 +22,54 @@ import (
 func startFake(r *rig.Rig, flags ...string) *rig.Process {
 	server := r.Start(append([]string{"fake"}, flags...)...)
 	server.WaitOutput("Serving")
-	for line := range strings.Lines(server.Stdout()) {
+	source(r, server.Stdout())
+	return server
+}
+
+func source(r *rig.Rig, script string) {
+	for line := range strings.Lines(script) {
 		if variable, ok := strings.CutPrefix(strings.TrimSpace(line), "export "); ok {
 			r.Env = append(r.Env, variable)
 		}
 	}
-	return server
+}
+
+func stateOf(t *testing.T, r *rig.Rig) (state fake.PlaygroundState) {
+	equal(t, "decode", json.Unmarshal([]byte(r.MustRun("fake", "state")), &state), nil)
+	return state
+}
+
+func TestEachInstanceHasItsOwnDaemonAndNotices(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	startFake(r, "--instances", "2")
+	for _, n := range []string{"1", "2"} {
+		source(r, r.MustRun("fake", "env", n))
+		r.Start("daemon", "--config", r.ConfigFile)
+		r.Eventually("the daemon answers", func() bool { return r.Run("status").Code == 0 })
+	}
+	state := stateOf(t, r)
+	equal(t, "this shell's instance", state.Instance.ID, state.Instances[1].ID)
+	equal(t, "addresses in DNS", len(state.Records[0].Values), 2)
+
+	r.MustRun("fake", "notice", "lifecycle", "--instance", "1")
+	r.MustRun("run", "--", "true")
+	source(r, r.MustRun("fake", "env", state.Instances[0].ID))
+	r.MustRun("wait", "drained")
+
+	source(r, r.MustRun("fake", "env", "3"))
+	equal(t, "the replacement", stateOf(t, r).Instance.Lifecycle, fake.InService)
+	equal(t, "told of the last one", strings.Contains(r.Run("fake", "env", "4").Stderr, "the last one is number 3"), true)
+}
+
+// boto3 reads only AWS_DEFAULT_REGION, and other SDKs only AWS_REGION.
+func TestTheVariablesNameTheRegionForEverySDK(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Env = append(r.Env, "AWS_DEFAULT_REGION=eu-west-3", "AWS_REGION=eu-west-3")
+	r.WriteFile("fake.env", startFake(r).Stdout())
+	shell := r.StartCommand(exec.Command("sh", "-c", `. ./fake.env; echo "$AWS_DEFAULT_REGION $AWS_REGION"`))
+	equal(t, "regions", shell.Wait().Stdout, "us-east-1 us-east-1\n")
 }
 
 func TestADaemonDrainsAgainstTheCommand(t *testing.T) {
@@ -63,8 +106,7 @@ func TestTheCommandServesAPlaygroundAndControlsIt(t *testing.T) {
 	r.MustRun("fake", "send", "job")
 	r.MustRun("fake", "notice", "lifecycle")
 	server.WaitOutput("waits for the hook lastcall")
-	var state fake.PlaygroundState
-	equal(t, "decode", json.Unmarshal([]byte(r.MustRun("fake", "state")), &state), nil)
+	state := stateOf(t, r)
 	equal(t, "lifecycle", state.Instance.Lifecycle, fake.TerminatingWait)
 	equal(t, "messages", state.Queues["jobs"].Visible, 1)
 
@@ -78,7 +120,7 @@ func TestTheCommandServesAPlaygroundAndControlsIt(t *testing.T) {
 
 func TestThePlaygroundShowsObjectsAndWebhooks(t *testing.T) {
 	c, ctx := faketest.NewCloud(t, fake.Options{AutoCreate: true}), t.Context()
-	endpoint := must(fake.NewPlayground(c).Listen("127.0.0.1:0"))
+	endpoint := must(fake.NewPlayground(c, 1, t.TempDir()).Listen("127.0.0.1:0"))
 	must(s3.NewFromConfig(cloud.Local(endpoint, nil).AWS(c.Region())).PutObject(ctx, &s3.PutObjectInput{Bucket: new("fake"), Key: new("a/b"), Body: strings.NewReader("log")}))
 	equal(t, "object", string(must(fake.Control(ctx, endpoint, http.MethodGet, "objects/fake/a/b", nil))), "log")
 	must(http.Post(endpoint+fake.WebhookPath, "application/json", strings.NewReader("{}"))).Body.Close()

@@ -97,6 +97,7 @@ func (c *Cloud) Environment(endpoint string) []string {
 		EndpointVariable + "=" + endpoint,
 		"AWS_ENDPOINT_URL=" + endpoint,
 		"AWS_REGION=" + c.opts.Region,
+		"AWS_DEFAULT_REGION=" + c.opts.Region, // boto3 reads only this one
 		// A profile could name an endpoint or a source of credentials of its own.
 		"AWS_CONFIG_FILE=/dev/null",
 		"AWS_SHARED_CREDENTIALS_FILE=/dev/null",

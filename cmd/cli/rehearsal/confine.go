@@ -38,7 +38,7 @@ func (s *stage) confine(cfg *config.Config) error {
 	for _, variable := range append(s.cloud.Environment(s.endpoint),
 		// A client too old to heed the endpoints gets nowhere with these keys.
 		"AWS_ACCESS_KEY_ID=rehearsal-key-id", "AWS_SECRET_ACCESS_KEY=rehearsal-secret",
-		"AWS_DEFAULT_REGION="+s.cloud.Region(), "BOTO_CONFIG="+os.DevNull,
+		"BOTO_CONFIG="+os.DevNull,
 		"LASTCALL_SOCKET="+cfg.Socket, "LASTCALL_STATE_DIR="+cfg.StateDir,
 	) {
 		name, value, _ := strings.Cut(variable, "=")
