@@ -28,6 +28,7 @@ func newIAMPolicy() *cobra.Command {
 	cmd.Flags().StringVar(&opts.Group, "group", "", "allow changes only in the Auto Scaling group of this `name`, which may hold * (default any)")
 	cmd.Flags().BoolVar(&opts.Fleet, "fleet", false, "allow changes in no group, for a Spot Fleet, an EC2 Fleet or a lone instance")
 	cmd.Flags().StringArrayVar(&opts.Queues, "queue", nil, "add what lastcall consume needs for the queue at this `URL`; may be repeated")
+	cmd.Flags().StringArrayVar(&opts.Checkpoints, "checkpoint", nil, "add what run and consume need for the checkpoints at this `URL`; may be repeated")
 	cmd.Flags().BoolVar(&opts.Terminate, "terminate", false, "add what lastcall drain --terminate needs")
 	cmd.Flags().StringVar(&opts.Partition, "partition", "aws", "the AWS partition's `name`, such as aws-us-gov or aws-cn")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -47,7 +48,7 @@ func newIAMPolicy() *cobra.Command {
 		}
 		policy, err := iam.For(cfg, opts)
 		if err != nil {
-			return usageErrorf("--queue: %w", err)
+			return usageErrorf("%w", err)
 		}
 		warnOfWideSteps(cmd.ErrOrStderr(), cfg.Steps)
 		return printReply(cmd.OutOrStdout(), policy)

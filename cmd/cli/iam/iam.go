@@ -11,17 +11,19 @@ import (
 	"github.com/lastcalld/lastcall/agent/cloudwatch"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/consume"
 	"github.com/lastcalld/lastcall/hooks"
 )
 
 // Options are what a config does not say.
 type Options struct {
-	Group     string   // a name or a pattern; empty is any group
-	Fleet     bool     // the instances are in no group
-	Queues    []string // URLs that lastcall consume reads
-	Terminate bool     // lastcall drain --terminate is used
-	Partition string   // empty is "aws"
+	Group       string   // a name or a pattern; empty is any group
+	Fleet       bool     // the instances are in no group
+	Queues      []string // URLs that lastcall consume reads
+	Checkpoints []string // URLs of checkpoint stores
+	Terminate   bool     // lastcall drain --terminate is used
+	Partition   string   // empty is "aws"
 }
 
 // A Policy marshals to an IAM policy document.
@@ -59,9 +61,16 @@ func For(cfg config.Config, opts Options) (Policy, error) {
 	for _, queue := range opts.Queues {
 		consuming, err := consume.Permissions(queue)
 		if err != nil {
-			return Policy{}, err
+			return Policy{}, fmt.Errorf("--queue: %w", err)
 		}
 		needed = append(needed, consuming...)
+	}
+	for _, url := range opts.Checkpoints {
+		storing, err := checkpoint.Permissions(url)
+		if err != nil {
+			return Policy{}, fmt.Errorf("--checkpoint: %w", err)
+		}
+		needed = append(needed, storing...)
 	}
 	return Policy{Version: "2012-10-17", Statement: merge(needed, cmp.Or(opts.Partition, "aws"))}, nil
 }
