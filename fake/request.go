@@ -78,6 +78,9 @@ func (r *request) route() {
 
 // names returns the names under which the request is counted and can be faulted.
 func (r *request) names() []string {
+	if r.service == "sqs" && r.sqsAction() != r.operation {
+		return []string{r.service, r.operation, r.sqsAction(), "aws"}
+	}
 	if r.signed {
 		return []string{r.service, r.operation, "aws"}
 	}

@@ -26,15 +26,22 @@ func sqsAPI() api {
 		operation: targetOperation, serve: serveSQS,
 		refuse: func(_ *request, e *apiError) *reply {
 			// The SDK takes the error's type from the body and its code from the header.
-			code := cmp.Or(map[string]string{
-				"QueueDoesNotExist":  "AWS.SimpleQueueService.NonExistentQueue",
-				"MessageNotInflight": "AWS.SimpleQueueService.MessageNotInflight",
-			}[e.code], e.code)
-			return jsonReply(sqsJSON, jsonError{"com.amazonaws.sqs#" + e.code, e.message}).withStatus(e.status).with("X-Amzn-Query-Error", code+";Sender")
+			return jsonReply(sqsJSON, jsonError{"com.amazonaws.sqs#" + e.code, e.message}).withStatus(e.status).with("X-Amzn-Query-Error", queryCode(e.code)+";Sender")
 		},
 		throttled: apiError{http.StatusBadRequest, "RequestThrottled", "Request is throttled."},
 		denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
 	}
+}
+
+// queryCode returns the code that an error had in SQS's older protocol.
+func queryCode(code string) string {
+	switch code {
+	case "QueueDoesNotExist":
+		return "AWS.SimpleQueueService.NonExistentQueue"
+	case "MessageNotInflight", "EmptyBatchRequest", "TooManyEntriesInBatchRequest", "InvalidBatchEntryId", "BatchEntryIdsNotDistinct", "BatchRequestTooLong":
+		return "AWS.SimpleQueueService." + code
+	}
+	return code
 }
 
 // sqsInput holds the parameters of all operations. JSON names match in any case.
@@ -45,6 +52,9 @@ type sqsInput struct {
 	AttributeNames, MessageSystemAttributeNames, MessageAttributeNames []string
 	MaxNumberOfMessages                                                int
 	VisibilityTimeout, WaitTimeSeconds                                 *int
+
+	Entries []sqsInput // of a batch
+	ID      string     // of an entry
 }
 
 func serveSQS(r *request) (*reply, *apiError) {
@@ -53,7 +63,7 @@ func serveSQS(r *request) (*reply, *apiError) {
 		return nil, err
 	}
 	c, name := r.cloud, cmp.Or(in.QueueURL, in.QueueName)
-	if err := r.authorize(r.operation, conditionKeys{}, c.queueARN(name)); err != nil {
+	if err := r.authorize(r.sqsAction(), conditionKeys{}, c.queueARN(name)); err != nil {
 		return nil, err
 	}
 	q := c.queues[lastPart(name)]
@@ -69,13 +79,16 @@ func serveSQS(r *request) (*reply, *apiError) {
 	case "GetQueueAttributes":
 		return jsonReply(sqsJSON, struct{ Attributes map[string]string }{only(q.attributes(), in.AttributeNames)}), nil
 	case "SendMessage":
-		return q.serveSend(in)
+		sent, err := q.serveSend(in)
+		return jsonReply(sqsJSON, sent), err
 	case "ReceiveMessage":
 		return q.serveReceive(r, in)
 	case "DeleteMessage":
 		return jsonReply(sqsJSON, struct{}{}), q.serveDelete(in)
 	case "ChangeMessageVisibility":
 		return jsonReply(sqsJSON, struct{}{}), q.serveChangeVisibility(in)
+	case "SendMessageBatch", "DeleteMessageBatch", "ChangeMessageVisibilityBatch":
+		return q.serveBatch(r, in.Entries)
 	default:
 		return nil, r.unknownOperation()
 	}
@@ -139,7 +152,7 @@ func attributesDigest(attributes map[string]Attribute) string {
 }
 
 type jsonMessage struct {
-	ID string `json:"MessageId"`
+	ID string `json:"MessageId,omitempty"`
 
 	ReceiptHandle, Body, MD5OfBody, MD5OfMessageBody, MD5OfMessageAttributes string `json:",omitempty"`
 
@@ -147,17 +160,17 @@ type jsonMessage struct {
 	MessageAttributes map[string]Attribute `json:",omitempty"`
 }
 
-func (q *Queue) serveSend(in sqsInput) (*reply, *apiError) {
+func (q *Queue) serveSend(in sqsInput) (jsonMessage, *apiError) {
 	switch {
 	case in.MessageBody == "":
-		return nil, badRequest("MissingParameter", "The request must contain the parameter MessageBody.")
+		return jsonMessage{}, badRequest("MissingParameter", "The request must contain the parameter MessageBody.")
 	case q.fifo() && in.MessageGroupID == "":
-		return nil, badRequest("MissingParameter", "The request must contain the parameter MessageGroupId.")
+		return jsonMessage{}, badRequest("MissingParameter", "The request must contain the parameter MessageGroupId.")
 	case len(in.MessageBody) > maxMessage:
-		return nil, badRequest("InvalidParameterValue", "One or more parameters are invalid. Reason: Message must be shorter than %d bytes.", maxMessage)
+		return jsonMessage{}, badRequest("InvalidParameterValue", "One or more parameters are invalid. Reason: Message must be shorter than %d bytes.", maxMessage)
 	}
 	id := q.send(Message{Body: in.MessageBody, Group: in.MessageGroupID, Attributes: in.MessageAttributes})
-	return jsonReply(sqsJSON, jsonMessage{ID: id, MD5OfMessageBody: digest([]byte(in.MessageBody)), MD5OfMessageAttributes: attributesDigest(in.MessageAttributes)}), nil
+	return jsonMessage{ID: id, MD5OfMessageBody: digest([]byte(in.MessageBody)), MD5OfMessageAttributes: attributesDigest(in.MessageAttributes)}, nil
 }
 
 // seconds reads an optional parameter.
@@ -225,8 +238,10 @@ func (q *Queue) byHandle(handle string) (*message, *apiError) {
 	return nil, nil
 }
 
+const handleHasExpired = "The receipt handle has expired."
+
 func handleExpired(handle string) *apiError {
-	return invalidParameter("ReceiptHandle", handle, "The receipt handle has expired.")
+	return invalidParameter("ReceiptHandle", handle, handleHasExpired)
 }
 
 // serveDelete succeeds without deleting if the handle is stale, as SQS may.

@@ -3,6 +3,8 @@ package fake_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,4 +125,58 @@ func TestAMissingQueueHasItsTypeAndItsOldCode(t *testing.T) {
 	refused(t, err, "AWS.SimpleQueueService.NonExistentQueue", "")
 	_, typed := errors.AsType[*types.QueueDoesNotExist](err)
 	equal(t, "typed", typed, true)
+}
+
+func TestABatchIsAnsweredEntryByEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := faketest.Standard(t)
+		c := newConsumer(t, host, fake.QueueOptions{Name: "jobs.fifo"})
+		equal(t, "policy", host.Cloud.SetPolicy([]byte(`{"Statement":[{"Effect":"Allow","Resource":"*",
+			"Action":["sqs:SendMessage","sqs:ReceiveMessage","sqs:DeleteMessage","sqs:ChangeMessageVisibility"]}]}`)), nil)
+		failures := func(failed []types.BatchResultErrorEntry) (all []string) {
+			for _, f := range failed {
+				all = append(all, fmt.Sprint(*f.Id, " ", *f.Code, " ", f.SenderFault))
+			}
+			return all
+		}
+
+		sent := must(c.client.SendMessageBatch(t.Context(), &sqs.SendMessageBatchInput{QueueUrl: new(c.URL()), Entries: []types.SendMessageBatchRequestEntry{
+			{Id: new("a"), MessageBody: new("1"), MessageGroupId: new("a")},
+			{Id: new("no-group"), MessageBody: new("2")},
+			{Id: new("b"), MessageBody: new("3"), MessageGroupId: new("b")},
+		}}))
+		equal(t, "sends", failures(sent.Failed), []string{"no-group MissingParameter true"})
+		a, b := c.poll()[0], c.poll()[0]
+		equal(t, "id", *sent.Successful[1].MessageId, *b.MessageId)
+
+		changed := must(c.client.ChangeMessageVisibilityBatch(t.Context(), &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: new(c.URL()), Entries: []types.ChangeMessageVisibilityBatchRequestEntry{
+			{Id: new("a"), ReceiptHandle: a.ReceiptHandle, VisibilityTimeout: 600},
+			{Id: new("b"), ReceiptHandle: b.ReceiptHandle, VisibilityTimeout: 43201},
+		}}))
+		equal(t, "changes", failures(changed.Failed), []string{"b InvalidParameterValue true"})
+
+		pass(time.Minute)
+		host.Cloud.Inject(fake.Fault{On: "DeleteMessage", Kind: fake.FailEntry, Times: 1})
+		deletes := &sqs.DeleteMessageBatchInput{QueueUrl: new(c.URL()), Entries: []types.DeleteMessageBatchRequestEntry{
+			{Id: new("a"), ReceiptHandle: a.ReceiptHandle}, {Id: new("b"), ReceiptHandle: b.ReceiptHandle},
+		}}
+		equal(t, "deletes", failures(must(c.client.DeleteMessageBatch(t.Context(), deletes)).Failed), []string{"a InternalError false", "b ReceiptHandleIsInvalid true"})
+		equal(t, "deleted again", *must(c.client.DeleteMessageBatch(t.Context(), deletes)).Successful[0].Id, "a")
+		equal(t, "counts", c.Counts(), fake.QueueCounts{Visible: 1, Deleted: 1})
+	})
+}
+
+func TestABadBatchIsRefusedWhole(t *testing.T) {
+	c := newConsumer(t, faketest.Standard(t), fake.QueueOptions{})
+	for code, ids := range map[string]string{
+		"EmptyBatchRequest": "", "TooManyEntriesInBatchRequest": "0 1 2 3 4 5 6 7 8 9 10",
+		"BatchEntryIdsNotDistinct": "a a", "InvalidBatchEntryId": "a b.c", "BatchRequestTooLong": "a b c d",
+	} {
+		in := &sqs.SendMessageBatchInput{QueueUrl: new(c.URL()), Entries: []types.SendMessageBatchRequestEntry{}}
+		for id := range strings.FieldsSeq(ids) {
+			in.Entries = append(in.Entries, types.SendMessageBatchRequestEntry{Id: &id, MessageBody: new(strings.Repeat("x", 300<<10))})
+		}
+		refused(t, errOf(c.client.SendMessageBatch(t.Context(), in)), "AWS.SimpleQueueService."+code, "")
+	}
+	equal(t, "counts", c.Counts(), fake.QueueCounts{})
 }
