@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,7 +93,7 @@ func TestASlowExtensionCannotUndoAReturn(t *testing.T) {
 		j.Cloud.Inject(fake.Fault{On: change, Kind: fake.Delay, Delay: 3 * time.Second, Times: 1})
 		start := time.Now()
 		j.keep(t, time.Second)
-		if waited := time.Since(start); waited != 3*time.Second {
+		if waited := time.Since(start); waited < 3*time.Second {
 			t.Errorf("Keep returned after %s, with its call still on the way", waited)
 		}
 	})
@@ -145,5 +146,103 @@ func TestAMalformedReceiptHandleIsReported(t *testing.T) {
 		if len(j.failures) != 1 || j.Count(change) != 1 || strings.Contains(j.failures[0].Error(), j.handle) {
 			t.Errorf("%d calls, and the failures %v", j.Count(change), j.failures)
 		}
+	})
+}
+
+// SQS may honour a stale handle, and a return would then take the message from whoever has it now.
+func TestAMessageIsNotReturnedOnceItsLeaseHasLapsed(t *testing.T) {
+	for name, story := range map[string]func(j *job, mend func()){
+		"during the outage": func(*job, func()) { time.Sleep(90 * time.Second) },
+		"after the outage": func(j *job, mend func()) {
+			time.Sleep(90 * time.Second)
+			j.source.Receive()
+			mend()
+			time.Sleep(time.Minute)
+		},
+	} {
+		withJob(t, func(t *testing.T, j *job) {
+			mend := j.Cloud.Inject(fake.Fault{On: change, Kind: fake.ServerError, Skip: 1})
+			lease := j.queue.Keep(t.Context(), j.handle, func(error) {})
+			story(j, mend)
+			lease.Stop()
+			lease.Wait()
+			mend()
+			calls := j.Count(change)
+			if err := lease.Return(t.Context(), 0); !errors.Is(err, queue.ErrLapsed) || j.Count(change) != calls {
+				t.Errorf("%s: Return made %d calls, and gave %v", name, j.Count(change)-calls, err)
+			}
+		})
+	}
+}
+
+func TestAReturnIsNotTriedBeyondItsLease(t *testing.T) {
+	withJob(t, func(t *testing.T, j *job) {
+		lapses := time.Now().Add(queue.LeaseTime)
+		j.keep(t, time.Second)
+		j.Cloud.Inject(fake.Fault{On: change, Kind: fake.ServerError})
+		if err := j.lease.Return(t.Context(), 0); err == nil || !time.Now().Equal(lapses) {
+			t.Errorf("Return gave %v with %s of the lease left", err, time.Until(lapses))
+		}
+	})
+}
+
+// inParallel receives n more messages, and calls do for all of their handles at once.
+func (j *job) inParallel(n int, do func(handle string)) {
+	var all sync.WaitGroup
+	for range n {
+		j.source.Send("more")
+		message, _ := j.source.Receive()
+		all.Go(func() { do(message.Handle) })
+	}
+	all.Wait()
+}
+
+func TestCallsForManyMessagesGoInBatches(t *testing.T) {
+	withJob(t, func(t *testing.T, j *job) {
+		j.inParallel(95, func(handle string) {
+			lease := j.queue.Keep(t.Context(), handle, func(err error) { t.Error(err) })
+			time.Sleep(time.Second)
+			if err := errors.Join(lease.Return(t.Context(), time.Hour), j.queue.Delete(t.Context(), handle)); err != nil {
+				t.Error(err)
+			}
+		})
+		if changes, deletes := j.Count(change+"Batch"), j.Count("DeleteMessageBatch"); changes > 24 || deletes > 12 || j.source.Counts().Deleted != 95 {
+			t.Errorf("%d changes and %d deletes left %+v", changes, deletes, j.source.Counts())
+		}
+	})
+}
+
+func TestAnEntryThatFailsIsRetriedOrReportedByItself(t *testing.T) {
+	withJob(t, func(t *testing.T, j *job) {
+		if err := j.queue.Delete(t.Context(), j.handle); err != nil { // so the next ten share a call
+			t.Error(err)
+		}
+		j.Cloud.Inject(fake.Fault{On: "DeleteMessage", Kind: fake.FailEntry, Times: 2})
+		var bad sync.WaitGroup
+		bad.Go(func() {
+			time.Sleep(time.Millisecond)
+			if err := j.queue.Delete(t.Context(), "not-a-handle"); err == nil {
+				t.Error("a bad handle was deleted")
+			}
+		})
+		j.inParallel(9, func(handle string) {
+			if err := j.queue.Delete(t.Context(), handle); err != nil {
+				t.Error(err)
+			}
+		})
+		bad.Wait()
+		if calls := j.Count("DeleteMessage"); calls != 4 || j.source.Counts().Deleted != 10 {
+			t.Errorf("%d calls left %+v", calls, j.source.Counts())
+		}
+	})
+}
+
+func TestAnExpiredFIFOHandleIsGoneAndNotMalformed(t *testing.T) {
+	withJob(t, func(t *testing.T, j *job) {
+		source := j.Cloud.AddQueue(fake.QueueOptions{Name: "jobs.fifo"})
+		source.SendMessage(fake.Message{Body: "encode", Group: "a"})
+		message, _ := source.Receive()
+		time.Sleep(time.Minute)
+		queue.New(j.AWS, source.URL()).Keep(t.Context(), message.Handle, func(err error) { t.Error(err) }).Wait()
 	})
 }

@@ -35,6 +35,9 @@ func ParseURL(queueURL string) (Address, error) {
 	return address, nil
 }
 
+// FIFO reports whether the queue keeps each message group in order.
+func (a Address) FIFO() bool { return strings.HasSuffix(a.Name, ".fifo") }
+
 // ARN names the queue in an IAM policy.
 func (a Address) ARN() string {
 	partition := "aws"
