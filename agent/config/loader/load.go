@@ -18,6 +18,7 @@ import (
 
 	"github.com/spf13/viper"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/drain"
@@ -44,6 +45,8 @@ type loader struct {
 // A document is what one file may hold. The items of its lists are decoded one by one.
 type document struct {
 	config.Config `mapstructure:",squash"`
+	Busy          []value `mapstructure:"busy"`
+	Ready         []value `mapstructure:"ready"`
 	Steps         []value `mapstructure:"steps"`
 }
 
@@ -149,9 +152,9 @@ func (l *loader) readEnvironment() {
 }
 
 func (l *loader) finish(dropIns string) (config.Config, error) {
-	for key, limit := range map[string]int{"steps": MaxItems, "webhooks": MaxWebhooks} {
+	for key, limit := range map[string]int{"steps": MaxItems, "busy": MaxItems, "ready": MaxItems, "webhooks": MaxWebhooks} {
 		if list, _ := l.settings.Get(key).([]value); len(list) > limit {
-			l.complain(list[limit], "there are more %s than the limit of %d", key, limit)
+			l.complain(list[limit], "%s has more items than the limit of %d", key, limit)
 			return config.Config{}, l.err()
 		}
 	}
@@ -159,9 +162,9 @@ func (l *loader) finish(dropIns string) (config.Config, error) {
 	if err := l.settings.UnmarshalExact(&doc, viper.DecodeHook(l.convert)); err != nil {
 		l.complain(value{file: "config"}, "%v", err)
 	}
-	cfg := doc.Config
-	cfg.Steps, cfg.Sources, cfg.DropIns = l.specs(doc.Steps), l.sources, dropIns
-	return cfg, l.err()
+	doc.Config.Steps, doc.Config.Busy, doc.Config.Ready = l.specs(doc.Steps), l.probes(doc.Busy), l.probes(doc.Ready)
+	doc.Sources, doc.DropIns = l.sources, dropIns
+	return doc.Config, l.err()
 }
 
 // maxListed is more problems than any real config has, and keeps a wrong file
@@ -200,4 +203,5 @@ func (l *loader) err() error {
 	return fmt.Errorf("the config has %d problems:\n  %s", len(lines), strings.Join(lines, "\n  "))
 }
 
-func lower(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+// lower makes words equal that differ only in case, or in how an accent is encoded.
+func lower(text string) string { return norm.NFC.String(strings.ToLower(strings.TrimSpace(text))) }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/config/loader"
+	"github.com/lastcalld/lastcall/cmd/cli/explain"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/command"
 	"github.com/lastcalld/lastcall/drain/route53"
@@ -73,8 +74,10 @@ func names(cfg config.Config) string {
 }
 
 func TestAFileWithNoSettingsGivesTheDefaults(t *testing.T) {
+	defaults := config.Default()
+	defaults.Busy, defaults.Ready = []config.Probe{}, []config.Probe{}
 	for _, text := range []string{"", "\n", "\ufeff", "# nothing\n", "---\n", "{}", "---\n# a\n---\n", "steps:\nwebhooks: []\nprotection:\n  # linger: 1h\nlog: {}\n"} {
-		if cfg := parse(t, text); !same(cfg, config.Default()) {
+		if cfg := parse(t, text); !same(cfg, defaults) {
 			t.Errorf("%q gave %+v", text, cfg)
 		}
 	}
@@ -234,7 +237,7 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		"steps:\n- &a {type: ecs, agent_url: http://" + strings.Repeat("x", 1<<19) + "}\n" + strings.Repeat("- *a\n", 40): `to more than 16 MiB`,
 		"log: &a {<<: *a}":                                              `aliases that expand without end`,
 		strings.Repeat("#", loader.MaxSize+1):                           `limit of 1 MiB`,
-		"steps:\n" + strings.Repeat("- type: elb\n", loader.MaxItems+1): `steps[256]: there are more steps than the limit`,
+		"steps:\n" + strings.Repeat("- type: elb\n", loader.MaxItems+1): `steps[256]: steps has more items than the limit`,
 	} {
 		_, err := loader.Parse("c.yaml", []byte(text))
 		if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "\n") {
@@ -274,7 +277,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		cfg.Cutoff(drain.Flush, drain.Spot, time.Minute) // which plans a drain, and would never return from a cycle
+		explain.Config(cfg) // which plans a drain, and would never return from a cycle
 		for i, spec := range cfg.Steps {
 			if cfg.Plan().Spec(spec.Name) != &cfg.Steps[i] || spec.Step.(drain.Validator).Validate() != nil {
 				t.Errorf("step %q is a duplicate or not valid", spec.Name)

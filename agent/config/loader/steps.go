@@ -9,6 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/agent/probe"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/words"
 )
@@ -77,6 +81,21 @@ func (l *loader) step(item value) *step {
 	return s
 }
 
+func (l *loader) probes(items []value) []config.Probe {
+	probes, names, want := make([]config.Probe, len(items)), []label{}, reflect.TypeFor[config.Probe]()
+	for i, item := range items {
+		p, before := (*probe.Settings)(&probes[i]), len(l.problems)
+		entries := l.known(l.entries(item, want), fields(want))
+		l.decode(item, entries, p)
+		for j := before; j < len(l.problems) && p.Name != ""; j++ {
+			l.problems[j].text = fmt.Sprintf("probe %s: %s", item.quote(p.Name), l.problems[j].text)
+		}
+		p.Interval, names = cmp.Or(p.Interval, p.DefaultInterval()), append(names, label{&p.Name, p.Kind(), entries["name"]})
+	}
+	l.name(names)
+	return probes
+}
+
 // A label is the name of an item in a list, the kind of that item, and its "name" key.
 type label struct {
 	name *string
@@ -92,7 +111,7 @@ func (l *loader) name(labels []label) {
 		if first, twice := taken[lower(*each.name)]; twice && *each.name != "" {
 			l.complain(each.at, "%q is taken at %s:%d; choose another name", *each.name, first.file, first.line)
 		}
-		taken[lower(*each.name)] = each.at
+		*each.name, taken[lower(*each.name)] = norm.NFC.String(*each.name), each.at
 	}
 	for _, each := range labels {
 		for n := 1; *each.name == "" && each.kind != ""; n++ {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/cli/explain"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/hooks"
@@ -74,18 +75,23 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 		later(true, "fleet", e.fleet)
 	} else {
 		later(knowsGroup, "hook", e.hook)
+		later(knowsGroup, "launch hook", e.launchHook)
 		later(knowsGroup, "lifecycle", e.targetState)
 		later(knowsGroup, "scaling", e.groupSettings)
 	}
 	for _, spec := range cfg.Steps {
 		later(reachesAWS || len(spec.Permissions()) == 0 && identified, "step "+spec.Name, func(ctx context.Context) findings {
 			found := spec.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
-			if why := cfg.WhyNeverRun(spec); why != "" {
+			if why := explain.WhyNeverRun(cfg, spec); why != "" {
 				found = append(found, finding.Warn("never runs: %s", why))
+			}
+			for _, warning := range explain.StepWarnings(spec) {
+				found = append(found, finding.Warn("%s", warning))
 			}
 			return found
 		})
 	}
+	checks = append(checks, probeChecks(cfg)...)
 	later(reachesAWS, "permissions", e.permissions)
 	later(true, "time", e.timeBudget)
 	later(true, "daemon", e.daemon)

@@ -57,7 +57,7 @@ func TestEachFaultIsOneFindingWithItsFix(t *testing.T) {
 		"fleet":             {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour, TagsInIMDS: true}, want: `warning fleet this instance is in a fleet`},
 		"perhaps a fleet":   {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour}, want: `warning fleet .*--instance-metadata-tags enabled`},
 		"fleet with action": {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour}, yaml: "rebalance: {action: replace}"},
-		"short pause":       {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour}, yaml: "rebalance: {action: pause}", want: `warning fleet .*idle_limit: 2h30m`},
+		"fleet that pauses": {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour}, yaml: "rebalance: {action: pause}"},
 		"large reserve":     {group: &fake.GroupOptions{Hooks: ours}, yaml: "drain: {reserve: {stop: 100s}}", want: `warning time .*only 15s`},
 		"a step in vain":    {group: &fake.GroupOptions{Hooks: ours}, yaml: "steps: [{type: command, run: [/bin/sh], reasons: [rebalance]}]", want: `warning step command never runs`},
 		"a step's own":      {group: &fake.GroupOptions{Hooks: ours}, yaml: "steps: [{type: route53, zone_id: Z1, record: a.example.com}]", want: `failure step route53 there is no hosted zone`},

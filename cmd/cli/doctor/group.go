@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/cli/explain"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/elb"
 	"github.com/lastcalld/lastcall/drain/finding"
@@ -43,7 +44,7 @@ func (e *exam) hook(ctx context.Context) findings {
 	if !hook.Found {
 		return findings{finding.Fail("the group has no termination hook named %s, so it will not wait for a drain", name).FixWith("%s", put)}
 	}
-	longest := config.Short(e.cfg.Cutoff(drain.Cordon, drain.Lifecycle, hook.GlobalTimeout))
+	longest := config.Short(explain.Cutoff(e.cfg, drain.Cordon, drain.Lifecycle, hook.GlobalTimeout))
 	capped := e.cfg.Drain.MaxWait > 0 && e.cfg.Drain.MaxWait <= hook.GlobalTimeout
 	if hook.Short() && !capped {
 		return findings{finding.Warn("%s lets a job run for only %s after a termination begins: AWS allows 100 heartbeat timeouts of %s",
@@ -115,12 +116,9 @@ func (e *exam) fleet(ctx context.Context) findings {
 	if e.instance.OnDemand {
 		return nil
 	}
-	// A fleet waits two hours at most, counted from the replacement's launch.
-	pause := e.dropIn("rebalance", "rebalance: {action: pause, idle_limit: 2h30m}")
-	switch action, limit := e.cfg.Rebalance.Action, e.cfg.Rebalance.IdleLimit; {
-	case action == config.RebalancePause && limit == config.Default().Rebalance.IdleLimit:
-		return findings{finding.Warn("a pause ends after %s without a job; if the fleet's TerminationDelay is longer, it cuts off the next job",
-			config.Short(limit)).FixWith("%s", pause)}
+	switch action, limit := e.cfg.Rebalance.Action, e.cfg.Rebalance.PauseLimit(); {
+	case action == config.RebalancePause && limit < 2*time.Hour: // a fleet's longest TerminationDelay
+		return findings{finding.Pass("rebalance.action is pause, for %s without a job; the fleet's TerminationDelay must be shorter", config.Short(limit))}
 	case action != config.RebalanceAuto:
 		return findings{finding.Pass("rebalance.action is %s", action)}
 	}
@@ -135,7 +133,7 @@ func (e *exam) fleet(ctx context.Context) findings {
 			FixWith("%s --instance-id %s --instance-metadata-tags enabled", e.cli("ec2 modify-instance-metadata-options"), words.Quote(e.instance.ID))}
 	case slices.Contains(keys, "aws:ec2spot:fleet-request-id") || slices.Contains(keys, "aws:ec2:fleet-id"):
 		return findings{finding.Warn("this instance is in a fleet, and a rebalance notice would only be passed on; %s", advice).
-			FixWith("%s", pause)}
+			FixWith("%s", e.dropIn("rebalance", "rebalance: {action: pause}"))}
 	default:
 		return findings{finding.Pass("not in a Spot Fleet or EC2 Fleet")}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/cli/explain"
 	"github.com/lastcalld/lastcall/cmd/cli/iam"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
@@ -68,7 +69,7 @@ func (e *exam) permissions(context.Context) findings {
 }
 
 func (e *exam) timeBudget(context.Context) findings {
-	cordon := e.cfg.Cutoff(drain.Cordon, drain.Spot, drain.SpotWarning)
+	cordon := explain.Cutoff(e.cfg, drain.Cordon, drain.Spot, drain.SpotWarning)
 	switch {
 	case cordon < drain.SpotWarning/4 && e.cfg.Drain.MaxWait == 0 && !e.instance.OnDemand:
 		return findings{finding.Warn("drain.reserve leaves jobs only %s after a Spot notice; lower it unless the steps need that much", config.Short(cordon))}
