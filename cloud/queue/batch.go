@@ -17,6 +17,9 @@ import (
 // MaxBatch is the most messages that SQS receives, deletes or changes in one call.
 const MaxBatch = 10
 
+// promptCalls is how many further calls may follow the first without a wait.
+const promptCalls = 2
+
 // An entry is one message's part of a batch.
 type entry struct {
 	handle  string
@@ -26,15 +29,15 @@ type entry struct {
 // A batcher turns the requests of many goroutines into few calls. Each goroutine
 // gets the result of its own entry, as if it had made a call by itself.
 type batcher struct {
-	// gap is the least time from one call to a call that is not full. So a lone
-	// request goes at once, and busy times fill their batches.
+	// gap spaces out the calls that are not full. After a quiet time the first few
+	// go at once, so only a steady flow of requests waits to fill its batches.
 	gap time.Duration
 	// call gives each entry its index as its id, and returns those that failed.
 	call func(context.Context, []entry) ([]types.BatchResultErrorEntry, error)
 
 	mu       sync.Mutex
 	open     *batch // takes the next entry
-	lastCall time.Time
+	nextCall time.Time
 }
 
 type batch struct {
@@ -73,13 +76,15 @@ func (b *batcher) add(e entry) (_ *batch, id string) {
 	defer b.mu.Unlock()
 	if b.open == nil {
 		next := &batch{done: make(chan struct{})}
-		next.timer = time.AfterFunc(time.Until(b.lastCall.Add(b.gap)), func() { b.send(next) })
+		wait := min(max(time.Until(b.nextCall), -promptCalls*b.gap), b.gap)
+		b.nextCall = time.Now().Add(wait + b.gap)
+		next.timer = time.AfterFunc(wait, func() { b.send(next) })
 		b.open = next
 	}
 	joined := b.open
 	joined.entries = append(joined.entries, e)
 	if len(joined.entries) == MaxBatch {
-		b.open, b.lastCall = nil, time.Now()
+		b.open = nil
 		if joined.timer.Stop() {
 			go b.send(joined)
 		}
@@ -90,7 +95,7 @@ func (b *batcher) add(e entry) (_ *batch, id string) {
 func (b *batcher) send(batch *batch) {
 	b.mu.Lock()
 	if b.open == batch {
-		b.open, b.lastCall = nil, time.Now()
+		b.open = nil
 	}
 	b.mu.Unlock()
 
