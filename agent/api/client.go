@@ -59,11 +59,14 @@ func (c *Client) PutJob(ctx context.Context, id string, request JobRequest) (gra
 }
 
 // EndJob ends a job as finished. An unknown id is no error.
-func (c *Client) EndJob(ctx context.Context, id string) error {
+func (c *Client) EndJob(ctx context.Context, id string) error { return c.EndJobAs(ctx, id, JobEnd{}) }
+
+// EndJobAs ends a job, and says how it went.
+func (c *Client) EndJobAs(ctx context.Context, id string, how JobEnd) error {
 	c.holds.ending(id)
 	ctx, cancel := c.promptly(ctx)
 	defer cancel()
-	body, err := c.open(ctx, http.MethodDelete, jobPath(id), nil)
+	body, err := c.open(ctx, http.MethodDelete, jobPath(id), how)
 	if err == nil {
 		body.Close()
 	}

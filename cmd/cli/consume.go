@@ -32,7 +32,7 @@ SIGTERM or Ctrl-C stops receiving, and lets running commands finish.`,
 		Example: "  lastcall consume --queue \"$QUEUE_URL\" --concurrency 4 -- ./encode",
 	}
 	consumer := consume.Consumer{Log: warn}
-	notice := takesCommand(cmd)
+	stopping := takesCommand(cmd)
 	cmd.Flags().StringVar(&consumer.QueueURL, "queue", "", "the queue's `URL` (required)")
 	cmd.Flags().IntVar(&consumer.Concurrency, "concurrency", 1, "run up to `N` commands at once")
 	cmd.Flags().DurationVar(&consumer.Poll, "poll", consume.MaxPoll, "let one receive wait up to `D`, which a drain waits out")
@@ -53,7 +53,7 @@ SIGTERM or Ctrl-C stops receiving, and lets running commands finish.`,
 		if consumer.Session, err = cloud.Load(cmd.Context()); err != nil {
 			return err
 		}
-		consumer.Daemon, consumer.NoticeSignal = client, syscall.Signal(*notice)
+		consumer.Daemon, consumer.Stopping = client, *stopping
 		surviveClosedOutput()
 		return consumer.Run(untilAskedToFinish(cmd.Context()))
 	})

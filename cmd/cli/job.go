@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 func newJob() *cobra.Command {
@@ -27,18 +28,27 @@ func newJobStart() *cobra.Command {
 		Short: "Start a job, or renew it",
 		Long: `Start a job that lasts until "lastcall job end" or until its TTL has passed.
 Returns once the instance is protected, and exits 75 if the job was refused.
-Repeating it renews the TTL.`,
+Repeating it renews the TTL.
+
+The job also ends when a drain's step has stopped the unit or process that it was
+started from, and with --pid when that process exits.`,
 		Args: oneJobID,
 	}
 	ttl := cmd.Flags().Duration("ttl", 0, "end the job after `D` if nothing else has, 48h at most (required)")
+	pid := cmd.Flags().Int("pid", 0, "also end the job when the process `P` exits")
 	assigned := assignedFlag(cmd)
 	return withClient(cmd, func(cmd *cobra.Command, client *api.Client, args []string) error {
 		if *ttl <= 0 || *ttl > api.MaxTTL {
 			return usageErrorf("--ttl must say how long the job may take, such as 6h, and be 48h at most")
 		}
+		if cmd.Flags().Changed("pid") {
+			if _, err := proc.Identify(*pid); errors.Is(err, proc.ErrGone) {
+				return usageErrorf("--pid: there is no process %d", *pid)
+			}
+		}
 		var grant api.Grant
 		err := api.Patiently(cmd.Context(), func() (err error) {
-			grant, err = client.StartJob(cmd.Context(), args[0], api.JobRequest{TTL: api.Duration(*ttl), Assigned: *assigned})
+			grant, err = client.StartJob(cmd.Context(), args[0], api.JobRequest{TTL: api.Duration(*ttl), Assigned: *assigned, PID: *pid})
 			return err
 		})
 		if err != nil {

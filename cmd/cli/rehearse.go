@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -30,14 +29,14 @@ It exits 1 if a step or CMD failed, or a step ran out of time.`,
 	}
 	var opts rehearsal.Options
 	reasons := strings.Trim(strings.ReplaceAll(fmt.Sprint(drain.Reasons), " ", ", "), "[]")
-	file, noticeSignal := configFlag(cmd), takesCommand(cmd)
+	file, stopping := configFlag(cmd), takesCommand(cmd)
 	cmd.Args = cobra.ArbitraryArgs
 	notice := cmd.Flags().String("notice", string(drain.Spot), "the notice's `REASON`: "+reasons)
 	cmd.Flags().DurationVar(&opts.Within, "within", 0, "give the drain at most `D`, so as not to wait out a long job")
 	cmd.Flags().BoolVar(&opts.RunHostSteps, "run-host-steps", false, "really run commands and stop services on this host")
 	_ = cmd.RegisterFlagCompletionFunc("notice", cobra.FixedCompletions(strings.Split(reasons, ", "), cobra.ShellCompDirectiveNoFileComp))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		opts.Notice, opts.Command, opts.NoticeSignal = drain.Reason(strings.ToLower(*notice)), args, syscall.Signal(*noticeSignal)
+		opts.Notice, opts.Command, opts.Stopping = drain.Reason(strings.ToLower(*notice)), args, *stopping
 		switch {
 		case !slices.Contains(drain.Reasons, opts.Notice):
 			return usageErrorf("--notice must be one of %s", reasons)

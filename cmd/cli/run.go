@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,7 +14,6 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
-	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 func newRun() *cobra.Command {
@@ -26,10 +26,13 @@ and a drain waits for it as long as the deadline allows.
 
 Input, output, signals and the exit status are passed on. If lastcall run dies,
 so does the command. It exits 75 if the job was refused and the command never
-started, and 76 if a drain stopped it.`,
-		Example: "  lastcall run -- ffmpeg -i in.mov out.mp4\n  lastcall run --notice-signal USR1 -- ./train --resume",
+started, and 76 if a drain stopped it.
+
+From the first notice on, the file that LASTCALL_NOTICE_FILE names holds its reason
+and deadline. A command that then exits 75 counts as handed back, and not as failed.`,
+		Example: "  lastcall run -- ffmpeg -i in.mov out.mp4\n  lastcall run --notice-signal USR1 --grace 60s -- ./train --resume",
 	}
-	notice := takesCommand(cmd)
+	stopping := takesCommand(cmd)
 	id := cmd.Flags().String("id", "", "the job's `ID`, unique on this instance (default: CMD's name and a random part)")
 	assigned := assignedFlag(cmd)
 	return withClient(cmd, func(cmd *cobra.Command, client *api.Client, args []string) error {
@@ -40,38 +43,25 @@ started, and 76 if a drain stopped it.`,
 		if *id == "" {
 			*id = job.NewID(filepath.Base(args[0]))
 		}
-		held, err := job.Start(cmd.Context(), client, *id, api.JobRequest{Assigned: *assigned}, warn)
+		held, err := job.Start(cmd.Context(), client, *id, api.JobRequest{Assigned: *assigned, Grace: api.Duration(stopping.Grace)}, warn)
 		if err != nil {
 			return refusal(*id, err)
 		}
-		defer held.End()
+		end := api.JobEnd{Outcome: api.JobFailed}
+		defer func() { held.End(end) }()
 
 		surviveClosedOutput()
-		command := program.Command()
-		command.Stdin = os.Stdin
-		status, err := held.Run(command, job.Signals{Notice: syscall.Signal(*notice), Forward: keeper.Forwarded()})
+		runner := &job.Runner{Program: program, Stopping: *stopping}
+		defer runner.Close()
+		result, err := runner.Run(held, job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()})
 		if err != nil {
 			return err
 		}
-		return exitError{code: status}
-	})
-}
-
-// takesCommand sets cmd up to take a command line, and returns its --notice-signal.
-func takesCommand(cmd *cobra.Command) *proc.Signal {
-	cmd.Flags().SetInterspersed(false)
-	notice := new(proc.Signal)
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		switch sig := syscall.Signal(*notice); {
-		case len(args) == 0:
-			return errors.New("name the command to run, after --")
-		case sig == syscall.SIGKILL || sig == syscall.SIGSTOP:
-			return errors.New("--notice-signal: a notice is only news, so name a signal that CMD can handle, such as USR1")
+		if end.Outcome = result.Outcome(); result.Stopped {
+			return context.Cause(held.Stopping())
 		}
-		return nil
-	}
-	cmd.Flags().Var(notice, "notice-signal", "send CMD the signal `SIG`, such as USR1, at a notice")
-	return notice
+		return exitError{code: result.Status}
+	})
 }
 
 // surviveClosedOutput keeps a warning to a closed pipe from killing this process, and so its jobs.

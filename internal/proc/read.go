@@ -114,12 +114,6 @@ func cgroupOf(pid int, controller string) (unified string) {
 	return unified
 }
 
-// Handles reports whether a process has a handler for sig.
-func Handles(pid int, sig Signal) bool {
-	caught, _ := strconv.ParseUint(field(pid, "status", "SigCgt"), 16, 64)
-	return caught>>(sig-1)&1 == 1
-}
-
 // field returns the value in a "name: value" line, other than the first, of a process's file.
 func field(pid int, file, name string) string {
 	text, _ := readFile(pid, file)

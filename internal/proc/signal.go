@@ -17,6 +17,7 @@ type Signal syscall.Signal
 const (
 	Term     = Signal(syscall.SIGTERM)
 	Kill     = Signal(syscall.SIGKILL)
+	Stop     = Signal(syscall.SIGSTOP)
 	Continue = Signal(syscall.SIGCONT)
 )
 
@@ -39,6 +40,15 @@ func (s *Signal) UnmarshalText(text []byte) error {
 
 // Valid reports whether there is such a signal.
 func (s Signal) Valid() bool { return s >= 1 && s <= lastSignal }
+
+// MeansEnd reports whether programs usually take the signal as a request to end.
+func (s Signal) MeansEnd() bool {
+	switch syscall.Signal(s) {
+	case syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGKILL:
+		return true
+	}
+	return false
+}
 
 func (s Signal) String() string {
 	if name := unix.SignalName(syscall.Signal(s)); name != "" || s == 0 {

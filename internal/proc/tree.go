@@ -26,6 +26,9 @@ func NewTree(roots ...ID) *Tree { return &Tree{known: slices.Clone(roots)} }
 // Add makes a process and its descendants members.
 func (t *Tree) Add(id ID) { t.known = append(t.known, id) }
 
+// Saw reports whether a process was a member at the last look.
+func (t *Tree) Saw(id ID) bool { return slices.Contains(t.known, id) }
+
 // Members looks again, and returns the members that run, parents first.
 func (t *Tree) Members() (members []Process) {
 	seen := map[int]bool{}
@@ -100,7 +103,7 @@ func (t *Tree) Kill() {
 		if members = t.Members(); slices.EqualFunc(members, stopped, func(a, b Process) bool { return a.ID == b.ID }) {
 			break
 		}
-		t.signal(members, Signal(syscall.SIGSTOP))
+		t.signal(members, Stop)
 	}
 	t.signal(members, Kill)
 }

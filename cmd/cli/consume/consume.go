@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -29,20 +30,16 @@ const MaxConcurrency = 1000
 // askEvery is how often a consumer that may not receive asks again.
 const askEvery = time.Second
 
-// signalSpread is how long whoever stops a unit may take to signal all its processes.
-// A command can be the first to hear, and exit 0 before anything else has.
-const signalSpread = 100 * time.Millisecond
-
 // A Consumer says what to run for the messages of which queue.
 type Consumer struct {
-	QueueURL     string
-	Program      job.Program
-	Concurrency  int
-	Poll         time.Duration // the longest wait of one receive
-	NoticeSignal syscall.Signal
-	Daemon       *api.Client
-	Session      *cloud.Session
-	Log          func(string)
+	QueueURL    string
+	Program     job.Program
+	Concurrency int
+	Poll        time.Duration // the longest wait of one receive
+	Stopping    job.Stopping
+	Daemon      *api.Client
+	Session     *cloud.Session
+	Log         func(string)
 }
 
 // Run consumes until ctx ends, or until a fault that waiting cannot mend. Either
@@ -62,6 +59,8 @@ func (c Consumer) Run(ctx context.Context) error {
 		slots: semaphore.NewWeighted(int64(c.Concurrency)),
 		idle:  condition{log: c.Log, over: "receiving again"},
 	}
+	r.runner = &job.Runner{Program: c.Program, Stopping: c.Stopping, Background: true}
+	defer r.runner.Close()
 	c.Log(fmt.Sprintf("consuming %s, %d at a time", c.QueueURL, c.Concurrency))
 	for ctx.Err() == nil {
 		when.Sleep(ctx, r.hold(ctx))
@@ -81,6 +80,7 @@ func unlessCanceled(err error) error {
 type run struct {
 	Consumer
 	queue    *source
+	runner   *job.Runner
 	fail     context.CancelCauseFunc
 	slots    *semaphore.Weighted
 	commands sync.WaitGroup
@@ -98,7 +98,7 @@ func (r *run) hold(ctx context.Context) time.Duration {
 		}
 		return askEvery
 	}
-	defer hold.End()
+	defer hold.End(api.JobEnd{})
 	r.idle.end()
 
 	if err := r.receive(ctx, hold); err != nil && !api.Refused(err, api.CodeNotTaking) {
@@ -110,28 +110,12 @@ func (r *run) hold(ctx context.Context) time.Duration {
 	return askEvery
 }
 
-func awaitStop(ctx context.Context, hold *job.Job) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case event := <-hold.Events():
-			if event.Type == api.EventStopReceiving || event.Type == api.EventStop {
-				return
-			}
-		}
-	}
-}
-
 // receive fills free slots until ctx ends or the daemon says stop. It fails if a
 // message is refused its job.
 func (r *run) receive(ctx context.Context, hold *job.Job) error {
 	allowed, revoke := context.WithCancel(ctx)
 	defer revoke()
-	go func() {
-		defer revoke()
-		awaitStop(allowed, hold)
-	}()
+	defer context.AfterFunc(hold.Stopping(), revoke)()
 	for r.slots.Acquire(allowed, 1) == nil {
 		if !hold.Attached() {
 			r.slots.Release(1)
@@ -162,15 +146,14 @@ func (r *run) dispatch(ctx context.Context, messages []*message) (started int, e
 	for ; started < len(messages) && ctx.Err() == nil; started++ {
 		m := messages[started]
 		var held *job.Job
-		if held, err = job.Start(ctx, r.Daemon, job.NewID(m.id), api.JobRequest{}, r.Log); err != nil {
+		if held, err = job.Start(ctx, r.Daemon, job.NewID(m.id), api.JobRequest{Grace: api.Duration(r.Stopping.Grace)}, r.Log); err != nil {
 			break
 		}
 		r.refusals = 0
 		r.commands.Go(func() {
 			freeSlot := sync.OnceFunc(func() { r.slots.Release(1) })
 			defer freeSlot()
-			defer held.End()
-			r.work(held, m, freeSlot)
+			held.End(api.JobEnd{Outcome: r.work(held, m, freeSlot)})
 		})
 	}
 	var returns sync.WaitGroup
@@ -185,13 +168,14 @@ func (r *run) dispatch(ctx context.Context, messages []*message) (started int, e
 }
 
 // work runs the command for a message, and settles the message by the result.
-func (r *run) work(held *job.Job, m *message, exited func()) {
-	status, err := held.Run(m.command(r.Program), job.Signals{Notice: r.NoticeSignal, WatchAfterExit: signalSpread, Exited: exited})
-	_, stopped := errors.AsType[*job.StoppedError](err)
+func (r *run) work(held *job.Job, m *message, exited func()) api.Outcome {
+	result, err := r.runner.Run(held, job.Command{Env: m.variables(), Stdin: strings.NewReader(*m.Body), Exited: exited})
 	switch {
-	case stopped:
-		m.giveBack(err.Error())
-	case held.Interrupted():
+	case result.Stopped:
+		m.giveBack(context.Cause(held.Stopping()).Error())
+	case result.Left():
+		m.giveBack("its command left at a notice")
+	case result.Told:
 		// Many programs exit 0 on SIGTERM, with their work undone.
 		m.giveBack("its command was told to end")
 	case errors.Is(err, syscall.E2BIG):
@@ -200,11 +184,15 @@ func (r *run) work(held *job.Job, m *message, exited func()) {
 		// The next message would fare no better.
 		r.fail(err)
 		m.giveBack("its command could not be started")
-	case status != 0:
-		m.retryLater(fmt.Sprintf("its command exited %d", status))
+	case result.Status != 0:
+		m.retryLater(fmt.Sprintf("its command exited %d", result.Status))
 	default:
 		m.delete()
 	}
+	if err != nil {
+		return api.JobFailed
+	}
+	return result.Outcome()
 }
 
 // A condition is logged when it begins and when it is over, and not in between.

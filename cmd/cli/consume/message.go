@@ -5,18 +5,14 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/lastcalld/lastcall/cloud/queue"
-	"github.com/lastcalld/lastcall/cmd/cli/job"
 )
 
 const (
@@ -74,18 +70,6 @@ func (m *message) release(delay time.Duration, news string) {
 
 func (m *message) logf(format string, args ...any) {
 	m.queue.log("message " + m.id + " " + fmt.Sprintf(format, args...))
-}
-
-// command has the body on its standard input, and the rest in variables.
-func (m *message) command(program job.Program) *exec.Cmd {
-	cmd := program.Command()
-	cmd.Stdin = strings.NewReader(aws.ToString(m.Body))
-	cmd.Env = append(os.Environ(), m.variables()...)
-	// In a group of its own, Ctrl-C lets it finish.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	// A daemon that it leaves behind may hold the unread body's pipe open.
-	cmd.WaitDelay = time.Second
-	return cmd
 }
 
 func (m *message) variables() []string {

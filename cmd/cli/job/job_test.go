@@ -2,6 +2,8 @@ package job
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"net"
@@ -9,13 +11,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
-	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/words"
+	"github.com/lastcalld/lastcall/test/proctest"
 )
 
 func TestMain(m *testing.M) {
@@ -29,6 +32,7 @@ type puppet struct {
 	t        *testing.T
 	listener net.Listener
 	client   *api.Client
+	shell    string // that runs its scripts, if not sh
 }
 
 func newPuppet(t *testing.T) *puppet {
@@ -44,7 +48,7 @@ func newPuppet(t *testing.T) *puppet {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
-	return &puppet{t, listener, api.NewClient(socket)}
+	return &puppet{t: t, listener: listener, client: api.NewClient(socket)}
 }
 
 type exchange struct {
@@ -96,87 +100,115 @@ func (p *puppet) start() (j *Job, hold exchange) {
 	if err := <-started; err != nil {
 		p.t.Fatal(err)
 	}
-	p.t.Cleanup(j.release)
+	p.t.Cleanup(func() {
+		j.release()
+		os.Remove(j.NoticeFile())
+	})
 	return j, hold
 }
 
-// run runs a script in the background, and returns its output and its result.
-func (p *puppet) run(j *Job, script string, signals Signals) (*bufio.Scanner, <-chan error) {
-	program, err := Find([]string{"sh", "-c", script})
-	if err != nil {
+// A trial is a shell script that runs as a job. Its functions "work" and "say" are those of proctest.
+type trial struct {
+	*proctest.Script
+	t       *testing.T
+	job     *Job
+	hold    exchange
+	signals chan os.Signal
+	result  chan Result
+}
+
+// run starts a job, and the script under runner. The script's folder is watched for writers.
+func (p *puppet) run(runner *Runner, body string) *trial {
+	p.t.Helper()
+	x := &trial{Script: proctest.New(p.t, body), t: p.t, signals: make(chan os.Signal, 1), result: make(chan Result, 1)}
+	x.job, x.hold = p.start()
+	if runner.Program.path == "" {
+		runner.Program = Program{"/bin/sh", []string{"sh", "-c", `eval "$SCRIPT"`}}
+		p.t.Cleanup(runner.Close)
+	}
+	if err := os.Mkdir(filepath.Join(x.Dir, "watched"), 0o755); err != nil {
 		p.t.Fatal(err)
 	}
-	r, w, err := os.Pipe()
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	p.t.Cleanup(func() { r.Close() })
-	cmd, result := program.Command(), make(chan error, 1)
-	cmd.Stdout, cmd.Stderr = w, nil
+	// The shell runs a file, as users' scripts do.
+	script := cmp.Or(p.shell, "sh") + " " + words.Quote(x.Write("script", x.Argv[2]))
 	go func() {
-		defer w.Close()
-		_, err := j.Run(cmd, signals)
-		result <- err
+		result, err := runner.Run(x.job, Command{
+			Env: []string{"SCRIPT=exec " + script}, Forward: x.signals, WatchDir: filepath.Join(x.Dir, "watched"),
+		})
+		if err != nil {
+			p.t.Error(err)
+		}
+		x.result <- result
 	}()
-	return bufio.NewScanner(r), result
+	return x
+}
+
+func (x *trial) notice(reason api.Reason) {
+	x.hold.send(api.Event{Type: api.EventNotice, Reason: reason})
+}
+
+func (x *trial) stop(within time.Duration) {
+	x.hold.send(api.Event{Type: api.EventStop, Reason: api.ReasonSpot, Deadline: time.Now().Add(within)})
+}
+
+// wait returns the result, and checks that the script said exactly these words.
+func (x *trial) wait(said string) Result {
+	x.t.Helper()
+	select {
+	case result := <-x.result:
+		if got := strings.Join(x.Said(), " "); got != said {
+			x.t.Errorf("the script said %q, want %q", got, said)
+		}
+		return result
+	case <-time.After(time.Minute):
+		x.t.Fatalf("the script has not ended, and said %q", x.Said())
+		return Result{}
+	}
 }
 
 func TestAJobThatARestartedDaemonWillNotTakeBackIsStopped(t *testing.T) {
 	daemon := newPuppet(t)
-	j, hold := daemon.start()
-	_, result := daemon.run(j, "sleep 600", Signals{})
+	x := daemon.run(new(Runner), "work")
+	x.Await("working")
 
-	hold.Close()
+	x.hold.Close()
 	daemon.expect(http.MethodPut).reply("503 Unavailable", api.Errorf(api.CodeUnprotected, "not now")).Close()
 	again := daemon.expect(http.MethodPut)
-	if hold.request.Assigned || !again.request.Assigned {
-		t.Errorf("only work under way is assigned; got %+v, then %+v", hold.request, again.request)
+	if x.hold.request.Assigned || !again.request.Assigned {
+		t.Errorf("only work under way is assigned; got %+v, then %+v", x.hold.request, again.request)
 	}
 	again.reply("409 Conflict", api.Errorf(api.CodeNotTaking, "too late")).Close()
-	daemon.expect(http.MethodGet).reply("200 OK", api.Summary{Reason: drain.Spot}).Close()
+	daemon.expect(http.MethodGet).reply("200 OK", api.Summary{Reason: api.ReasonSpot}).Close()
 
-	if stopped, ok := errors.AsType[*StoppedError](<-result); !ok || stopped.Reason != drain.Spot {
-		t.Errorf("got %v, want a stop for spot", stopped)
+	result := x.wait("working")
+	if stopped, ok := errors.AsType[*StoppedError](context.Cause(x.job.Stopping())); !ok || !result.Stopped || stopped.Reason != api.ReasonSpot {
+		t.Errorf("got %+v and %v, want a stop for spot", result, stopped)
 	}
 }
 
-func TestANoticeIsSignalledOnceForEachReasonAndNotBeforeTheCommandCanCatchIt(t *testing.T) {
-	daemon := newPuppet(t)
-	j, hold := daemon.start()
-	hint, spot := api.Event{Type: api.EventNotice, Reason: drain.Rebalance}, api.Event{Type: api.EventNotice, Reason: drain.Spot}
-	hold.send(hint)
-	out, _ := daemon.run(j, `sleep 0.1; trap 'echo notice' USR1; trap 'echo stop; exit' TERM; while :; do sleep 0.02; done`,
-		Signals{Notice: syscall.SIGUSR1})
-	expect := func(line string) {
-		t.Helper()
-		if !out.Scan() || out.Text() != line {
-			t.Fatalf("got %q, want %q", out.Text(), line)
-		}
+func TestAStopEndsItsThreeContextsInTurnAndTheEarliestTimesWin(t *testing.T) {
+	j, hold := newPuppet(t).start()
+	late := time.Now().Add(time.Hour)
+	hold.send(api.Event{Type: api.EventStop, Deadline: late, Until: late})
+	<-j.Stopping().Done()
+	if _, err := os.Stat(j.NoticeFile()); err != nil || !j.Noticed() || j.Killing().Err() != nil {
+		t.Errorf("at the stop: the notice file: %v; killing: %v", err, j.Killing().Err())
 	}
-	expect("notice")
-	hold.send(spot)
-	expect("notice")
-
-	hold.Close()
-	daemon.grant().send(hint, spot, api.Event{Type: api.EventStop, Deadline: time.Now().Add(time.Minute)})
-	expect("stop")
-}
-
-func TestAnEarlierDeadlineBringsTheKillForward(t *testing.T) {
-	daemon := newPuppet(t)
-	j, hold := daemon.start()
-	out, result := daemon.run(j, `trap '' TERM; echo ready; sleep 600`, Signals{})
-	out.Scan()
-	hold.send(api.Event{Type: api.EventStop, Deadline: time.Now().Add(time.Hour)}, api.Event{Type: api.EventStop, Deadline: time.Now()})
-	if _, stopped := errors.AsType[*StoppedError](<-result); !stopped || out.Scan() {
-		t.Error("the command was not stopped")
+	hold.send(api.Event{Type: api.EventStop, Deadline: time.Now(), Until: late.Add(time.Hour)})
+	if <-j.Killing().Done(); j.Saving().Err() != nil {
+		t.Error("saving ended with the kill")
+	}
+	hold.send(api.Event{Type: api.EventStop, Deadline: late, Until: time.Now().Add(10 * time.Millisecond)})
+	<-j.Saving().Done()
+	if result, err := new(Runner).Run(j, Command{}); err != nil || !result.Stopped || result.Done() {
+		t.Errorf("a stopped job ran its command: %+v, %v", result, err)
 	}
 }
 
 func TestTheEndOfAJobIsRepeatedUntilHeardAndComesBeforeItsConnectionCloses(t *testing.T) {
 	daemon := newPuppet(t)
 	j, hold := daemon.start()
-	go j.End()
+	go j.End(api.JobEnd{})
 	daemon.expect(http.MethodDelete).Close()
 	end := daemon.expect(http.MethodDelete)
 

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 )
@@ -22,8 +21,12 @@ type StartError struct {
 func (e *StartError) Error() string { return fmt.Sprintf("cannot run %s: %v", e.Name, e.Cause) }
 func (e *StartError) Unwrap() error { return e.Cause }
 
-// Status is what a shell would exit with: 127 for not found, and else 126.
+// Status is what a shell would exit with: 127 for not found, and else 126. For
+// [ErrNoRoom] it is that of a refused job, since the work can go elsewhere.
 func (e *StartError) Status() int {
+	if errors.Is(e, ErrNoRoom) {
+		return StatusUnfinished
+	}
 	if errors.Is(e, exec.ErrNotFound) || errors.Is(e, fs.ErrNotExist) {
 		return 127
 	}
@@ -55,11 +58,6 @@ func Find(argv []string) (Program, error) {
 		return Program{"/bin/sh", append([]string{"sh", path}, argv[1:]...)}, nil
 	}
 	return Program{path, argv}, nil
-}
-
-// Command returns a new command for one run, with this process's output.
-func (p Program) Command() *exec.Cmd {
-	return &exec.Cmd{Path: p.path, Args: slices.Clone(p.argv), Stdout: os.Stdout, Stderr: os.Stderr}
 }
 
 // lookPath is exec.LookPath with a shell's view of "." in PATH, and a short error.

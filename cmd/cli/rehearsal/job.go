@@ -2,7 +2,6 @@ package rehearsal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,27 +15,27 @@ import (
 const (
 	// headStart lets a command get going, and set its signal handlers, before the notice.
 	headStart = time.Second
-	// parting is what a command that outlives the rehearsal gets to exit. Its keeper
-	// then kills it, when this process ends.
-	parting = 3 * time.Second
-	// lastWords limits the wait for a command's output, which its orphans can hold open.
-	lastWords = 200 * time.Millisecond
+	// exitLimit is how long a command that outlives the rehearsal gets to exit before it is killed.
+	exitLimit = 3 * time.Second
+	// outputLimit limits the wait for a command's output, which its orphans can hold open.
+	outputLimit = 200 * time.Millisecond
 )
 
 // startJob runs a command as lastcall run would. finish ends it if it still runs,
 // and reports whether it failed of its own accord.
-func (s *stage) startJob(ctx context.Context, argv []string, notice syscall.Signal) (finish func() error, err error) {
+func (s *stage) startJob(ctx context.Context, argv []string, stopping job.Stopping) (finish func() error, err error) {
 	program, err := job.Find(argv)
 	if err != nil {
 		return nil, err
 	}
-	held, err := job.Start(ctx, s.daemon, job.NewID(filepath.Base(argv[0])), api.JobRequest{}, func(text string) { s.say(byTrouble, "%s", text) })
+	held, err := job.Start(ctx, s.daemon, job.NewID(filepath.Base(argv[0])), api.JobRequest{Grace: api.Duration(stopping.Grace)},
+		func(text string) { s.say(byTrouble, "%s", text) })
 	if err != nil {
 		return nil, fmt.Errorf("start the job: %w", err)
 	}
 	output, input, err := os.Pipe()
 	if err != nil {
-		held.End()
+		held.End(api.JobEnd{Outcome: api.JobFailed})
 		return nil, err
 	}
 	relayed := make(chan struct{})
@@ -45,27 +44,28 @@ func (s *stage) startJob(ctx context.Context, argv []string, notice syscall.Sign
 		defer output.Close()
 		relay(output, func(line string) { s.say(byJob, "%s", line) })
 	}()
-	cmd := program.Command()
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, input, input
-
+	runner := &job.Runner{Program: program, Stopping: stopping}
 	signals, result := make(chan os.Signal, 1), make(chan error, 1)
 	go func() {
-		defer held.End()
-		status, err := held.Run(cmd, job.Signals{Notice: notice, Forward: signals})
+		ended, err := runner.Run(held, job.Command{Stdin: os.Stdin, Output: input, Forward: signals})
 		input.Close()
 		select {
 		case <-relayed:
-		case <-time.After(lastWords):
+		case <-time.After(outputLimit):
 		}
-		if _, stopped := errors.AsType[*job.StoppedError](err); stopped {
-			err = nil // which the timeline shows
-		} else if err == nil && status != 0 {
-			err = fmt.Errorf("the job %s exited with %d", held.ID, status)
+		end := api.JobEnd{Outcome: ended.Outcome()}
+		switch {
+		case err != nil:
+			end.Outcome = api.JobFailed
+		case ended.Status != 0 && !ended.Stopped && !ended.Left(): // the timeline shows those two
+			err = fmt.Errorf("the job %s exited with %d", held.ID, ended.Status)
 		}
+		defer held.End(end)
 		result <- err
 	}()
 	_ = pause(ctx, headStart)
 	return func() error {
+		defer runner.Close()
 		select {
 		case err := <-result:
 			if ctx.Err() != nil { // Ctrl-C has reached it too
@@ -78,7 +78,7 @@ func (s *stage) startJob(ctx context.Context, argv []string, notice syscall.Sign
 		signals <- syscall.SIGTERM
 		select {
 		case <-result:
-		case <-time.After(parting):
+		case <-time.After(exitLimit):
 		}
 		return nil
 	}, nil

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/cmd/cli/timeline"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
@@ -24,8 +24,8 @@ type Options struct {
 	Within       time.Duration
 	RunHostSteps bool
 	// Command, if any, is run as a job.
-	Command      []string
-	NoticeSignal syscall.Signal
+	Command  []string
+	Stopping job.Stopping
 }
 
 // Rehearse plays a notice to a config. It fails if a step or the job does.
@@ -87,7 +87,7 @@ func (s *stage) play(ctx context.Context, cfg config.Config, opts Options) (repo
 	}
 	if len(opts.Command) > 0 {
 		var finish func() error
-		if finish, err = s.startJob(ctx, opts.Command, opts.NoticeSignal); err != nil {
+		if finish, err = s.startJob(ctx, opts.Command, opts.Stopping); err != nil {
 			return report, err
 		}
 		defer func() { err = errors.Join(err, finish()) }()
