@@ -2,6 +2,7 @@ package agent
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
@@ -11,9 +12,6 @@ import (
 // An Action is something that the machine has decided. Where one names an event,
 // that event must follow exactly once.
 type Action interface{ action() }
-
-// A Client is one request for a job, and then its connection if it holds the job.
-type Client uint64
 
 // Save stores a change. State points into the machine: encode it before the next Step.
 type Save struct {
@@ -37,7 +35,7 @@ type Publish struct{ Event api.Event }
 // Warn logs advice that is not a lasting fault.
 type Warn struct{ Message string }
 
-// Answer replies to StartJob with the grant, or else the refusal.
+// Answer replies to a request. It has a refusal, or for a job the grant.
 type Answer struct {
 	Client  Client
 	Grant   api.Grant
@@ -53,26 +51,28 @@ type Tell struct {
 // HangUp ends the stream of a holder whose job is over.
 type HangUp struct{ Client Client }
 
-// Call makes one attempt at an Auto Scaling call. Each Op names its event.
+// Call makes one attempt at an Auto Scaling call. CallAnswered follows.
 type Call struct {
-	Op    Op
-	Group string
+	Op      Op
+	Group   string
+	Timeout time.Duration
 }
 
 // An Op is one of the calls in package hooks.
 type Op int
 
-// The calls, and the events that report them.
+// The calls.
 const (
-	ReadMembership Op = iota // MembershipRead
-	ReadGroup                // GroupRead
-	ReadHook                 // HookRead
-	TakeCensus               // CensusTaken
-	Protect                  // ProtectionAnswered
-	Unprotect                // ProtectionAnswered
-	Heartbeat                // HeartbeatAnswered
-	Complete                 // CompletionAnswered
-	Terminate                // TerminationAnswered
+	ReadMembership Op = iota
+	ReadGroup
+	ReadHook
+	TakeCensus
+	Protect
+	Unprotect
+	Heartbeat
+	Complete
+	Abandon
+	Terminate
 )
 
 // KeepMessage keeps a message invisible until it is released. A repeat changes nothing.
@@ -86,23 +86,23 @@ type ReleaseMessage struct {
 	Return  bool
 }
 
-// OrderStep passes on one of the drain's orders for a step. StepReturned follows
-// a Launch, and the other fields are for that.
-type OrderStep struct {
-	drain.Order
-	DrainID  string
-	Reason   drain.Reason
-	Instance cloud.Instance
-	Saved    json.RawMessage
+// StartTask calls a step's method. TaskReturned follows.
+type StartTask struct {
+	drain.Assignment
+	Instance     cloud.Instance
+	Saved, Entry json.RawMessage
 }
 
-// CallOff ends every running step and restore with drain.ErrCalledOff.
-type CallOff struct{}
+// MoveTask gives a running task another slot.
+type MoveTask struct {
+	drain.Task
+	Slot drain.Slot
+}
 
-// Restore makes one attempt to undo a change. Restored follows.
-type Restore struct {
-	Change   Change
-	Instance cloud.Instance
+// StopTask ends a task's context and its Env.Kill: with drain.ErrCalledOff, unless it is out of time.
+type StopTask struct {
+	drain.Task
+	OutOfTime bool
 }
 
 func (Save) action()           {}
@@ -115,6 +115,6 @@ func (HangUp) action()         {}
 func (Call) action()           {}
 func (KeepMessage) action()    {}
 func (ReleaseMessage) action() {}
-func (OrderStep) action()      {}
-func (CallOff) action()        {}
-func (Restore) action()        {}
+func (StartTask) action()      {}
+func (MoveTask) action()       {}
+func (StopTask) action()       {}

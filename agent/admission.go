@@ -17,18 +17,13 @@ import (
 
 // An admission is a request for a job that has not been answered yet.
 type admission struct {
-	api.JobRequest
-	client Client
-	uid    uint32
-	id     string
-	asked  time.Time
+	JobAsked
+	asked time.Time
 }
 
-// StartJob asks for a job, for the user with this uid. An Answer follows, unless
-// ClientLeft comes first.
-func (m *Machine) StartJob(client Client, uid uint32, id string, request api.JobRequest) {
-	a := admission{request, client, uid, id, m.now()}
-	_, renewal := m.jobs.byID[id]
+func (e JobAsked) apply(m *Machine) {
+	a := admission{e, m.now()}
+	_, renewal := m.jobs.byID[a.ID]
 	refusal := m.validate(a)
 	if refusal == nil && !renewal {
 		refusal = m.notTaking(a)
@@ -38,14 +33,12 @@ func (m *Machine) StartJob(client Client, uid uint32, id string, request api.Job
 		m.refuse(a, refusal)
 	case renewal:
 		m.grant(a)
-	case len(m.jobs.byID)+m.admissions.len()+m.hopefuls.len() >= api.MaxJobs:
+	case len(m.jobs.byID)+m.waitingJobs.len()+m.waitingConsumers.len() >= api.MaxJobs:
 		m.refuse(a, api.Errorf(api.CodeTooManyJobs, "this instance already has %d jobs, the most that it takes", api.MaxJobs))
 	case a.Consumer:
-		m.protection.used = true
-		m.hopefuls.add(a)
+		m.waitingConsumers.add(a)
 	default:
-		m.protection.used = true
-		m.admissions.add(a)
+		m.waitingJobs.add(a)
 		if a.SQS != nil {
 			m.do(KeepMessage{*a.SQS})
 		}
@@ -55,12 +48,14 @@ func (m *Machine) StartJob(client Client, uid uint32, id string, request api.Job
 func (m *Machine) validate(a admission) *api.Error {
 	ttl := time.Duration(a.TTL)
 	switch {
-	case a.id == "" || len(a.id) > api.MaxJobID || !utf8.ValidString(a.id) || strings.ContainsFunc(a.id, unicode.IsControl):
+	case a.ID == "" || len(a.ID) > api.MaxJobID || !utf8.ValidString(a.ID) || strings.ContainsFunc(a.ID, unicode.IsControl):
 		return api.Errorf(api.CodeInvalid, "a job's id is 1 to %d bytes of text without control characters", api.MaxJobID)
 	case a.Hold == (ttl != 0):
 		return api.Errorf(api.CodeInvalid, `give either a "ttl", such as "6h", or "hold": true`)
 	case ttl < 0 || ttl > api.MaxTTL:
 		return api.Errorf(api.CodeInvalid, "the ttl must be above zero and %.0fh at most; renew the job to go on longer", api.MaxTTL.Hours())
+	case a.Grace < 0 || time.Duration(a.Grace) > api.MaxTTL || (a.Grace > 0 && !a.Hold):
+		return api.Errorf(api.CodeInvalid, `"grace" is for a "hold", and from 0s to %.0fh`, api.MaxTTL.Hours())
 	case a.Consumer && (!a.Hold || a.SQS != nil):
 		return api.Errorf(api.CodeInvalid, `a consumer is a "hold" without a message`)
 	case a.SQS == nil:
@@ -83,7 +78,7 @@ func (m *Machine) namesQueue(url string) bool {
 // notTaking returns the refusal for a new job that the state does not allow.
 func (m *Machine) notTaking(a admission) *api.Error {
 	state, d := m.State(), m.state.Drain
-	if state == api.Serving || (a.Assigned && (d == nil || !d.Past(drain.Cordon))) {
+	if state == api.Serving || (a.Assigned && !m.jobsStopped()) {
 		return nil
 	}
 	why := string(state)
@@ -106,7 +101,7 @@ func (m *Machine) wouldRefuse() bool {
 
 // fitToReceive reports whether enough is known to let a consumer begin.
 func (m *Machine) fitToReceive() bool {
-	inService := m.group.settingsRead && m.group.lifecycle != "" && !m.group.lifecycle.Pending()
+	inService := m.state.Instance.Group != "" && m.place() != api.PlaceLaunching && !m.awaitingECSCheck()
 	return !m.wouldRefuse() && (inService || m.cfg.Protection.OnFailure == config.Proceed)
 }
 
@@ -115,17 +110,17 @@ func (m *Machine) admit() {
 	// While serving, all wait for the same thing and the first has waited longest,
 	// so ten thousand cost no more than one.
 	all := m.State() != api.Serving
-	m.admissions.serve(all, m.answer)
-	m.hopefuls.serve(all, m.answer)
+	m.waitingJobs.serve(all, m.answer)
+	m.waitingConsumers.serve(all, m.answer)
 }
 
 // awaited reports whether a client waits for an answer.
-func (m *Machine) awaited() bool { return m.admissions.len()+m.hopefuls.len() > 0 }
+func (m *Machine) awaited() bool { return m.waitingJobs.len()+m.waitingConsumers.len() > 0 }
 
 // withdraw forgets the request of a client that has left.
 func (m *Machine) withdraw(client Client) {
-	m.hopefuls.remove(client)
-	if a, found := m.admissions.remove(client); found {
+	m.waitingConsumers.remove(client)
+	if a, found := m.waitingJobs.remove(client); found {
 		m.abandon(a)
 	}
 }
@@ -136,14 +131,15 @@ func (m *Machine) answer(a admission) bool {
 		m.turnAway(a, refusal)
 		return true
 	}
-	if !m.needsProtection() || m.protection.confirmed() || (a.Consumer && m.fitToReceive()) {
+	cause := m.cannotProtect()
+	protected := m.protection.confirmed() && cause == nil && !m.awaitingECSCheck()
+	if !m.needsProtection() || protected || (a.Consumer && m.fitToReceive()) {
 		m.grant(a)
 		return true
 	}
-	cause := m.cannotProtect()
 	switch {
 	case errors.Is(cause, errECS):
-		m.fault(problemProtection, cause, true)
+		m.problem(problemProtection, cause)
 	case cause != nil:
 	case m.doomed():
 		cause = errors.New("the instance is about to go")
@@ -164,7 +160,7 @@ func (m *Machine) answer(a admission) bool {
 // not listed in any group does not count: it takes that long to be sure.
 func (m *Machine) patience(a admission) time.Time {
 	limit := a.asked.Add(m.cfg.Protection.Timeout)
-	if unlisted := m.group.unlistedAt; !unlisted.IsZero() {
+	if unlisted := m.whereabouts.unlistedAt; !unlisted.IsZero() {
 		limit = when.Latest(limit, unlisted.Add(max(m.cfg.Protection.Timeout, 2*whileAwaited.Limit)))
 	}
 	return limit
@@ -178,14 +174,14 @@ func (m *Machine) turnAway(a admission, refusal *api.Error) {
 
 func (m *Machine) abandon(a admission) {
 	if a.SQS != nil {
-		m.do(ReleaseMessage{Job: a.id, Message: *a.SQS})
+		m.do(ReleaseMessage{Job: a.ID, Message: *a.SQS})
 	}
 }
 
 func (m *Machine) refuse(a admission, refusal *api.Error) {
-	m.do(Answer{Client: a.client, Refusal: refusal})
+	m.do(Answer{Client: a.Client, Refusal: refusal})
 	// An idle consumer asks every second, and a malformed id is not fit to log.
 	if !a.Consumer && refusal.Code != api.CodeInvalid {
-		m.publish(api.Event{Type: api.EventJobRefused, Job: a.id, Message: refusal.Message})
+		m.publish(api.Event{Type: api.EventJobRefused, Job: a.ID, Message: refusal.Message})
 	}
 }

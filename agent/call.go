@@ -7,8 +7,22 @@ import (
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
-// A call paces one kind of request to AWS: one attempt at a time, and backoff
-// between attempts that miss.
+// The whole account shares Auto Scaling's rate limit, so only a call that someone waits
+// for is in a hurry.
+var (
+	whileAwaited = when.Backoff{First: 250 * time.Millisecond, Limit: 5 * time.Second}
+	inBackground = when.Backoff{First: time.Second, Limit: 2 * time.Minute}
+)
+
+const (
+	// firstYield is how long look-ups wait after the start, for the calls of a first job.
+	firstYield = time.Second
+	// longestYield is the most that they wait after a call has been throttled.
+	longestYield = 20 * time.Minute
+)
+
+// A call paces one kind of request: one attempt at a time, and backoff between
+// attempts that miss.
 type call struct {
 	busy   bool
 	sent   time.Time
@@ -20,6 +34,12 @@ type call struct {
 	throttled time.Time
 }
 
+// A spell is the first and the last of the calls that were throttled lately.
+type spell struct {
+	first, last time.Time
+	chance      float64
+}
+
 // due reports whether the next attempt may be made now. The backoff is chosen by
 // the caller each time, so a call speeds up the moment that someone waits for it.
 func (m *Machine) due(c *call, backoff when.Backoff) bool {
@@ -28,7 +48,34 @@ func (m *Machine) due(c *call, backoff when.Backoff) bool {
 
 func (m *Machine) send(c *call, op Op) {
 	c.busy, c.sent = true, m.now()
-	m.do(Call{Op: op, Group: m.state.Instance.Group})
+	m.do(Call{Op: op, Group: m.state.Instance.Group, Timeout: m.callTimeout(op)})
+}
+
+func (e CallAnswered) apply(m *Machine) {
+	if s := &m.throttling; cloud.Throttled(e.Err) {
+		if m.now().Sub(s.last) > longestYield {
+			s.first = m.now()
+		}
+		s.last, s.chance = m.now(), m.chance.Float64()
+	}
+	switch e.Op {
+	case ReadMembership:
+		m.membershipRead(e.Membership, e.Err)
+	case ReadGroup:
+		m.groupRead(e.Group, e.Err)
+	case ReadHook:
+		m.hookRead(e.Hook, e.Err)
+	case TakeCensus:
+		m.censusTaken(e.Group, e.Err)
+	case Protect, Unprotect:
+		m.protectionAnswered(e.Err)
+	case Heartbeat:
+		m.heartbeatAnswered(e.Err)
+	case Complete, Abandon:
+		m.completionAnswered(e.Op, e.Err)
+	case Terminate:
+		m.terminationAnswered(e.Err)
+	}
 }
 
 // answered records an attempt's end. It has missed unless it was satisfying.
@@ -45,6 +92,19 @@ func (m *Machine) answered(c *call, err error, satisfying bool) {
 	}
 }
 
+// yielding reports whether look-ups that nobody waits for must leave the rate limit to
+// the calls of jobs, here or in the rest of the fleet. The longer a spell of throttling has
+// lasted, the longer they do.
+func (m *Machine) yielding() bool {
+	p := &m.protection
+	if (m.awaited() && p.failure == nil) || (p.ended.IsZero() && !m.reached(m.born.Add(firstYield))) {
+		return true
+	}
+	s := m.throttling
+	wait := min(max(8*s.last.Sub(s.first), time.Minute), longestYield)
+	return !s.last.IsZero() && !m.reached(s.last.Add(when.Backoff{First: wait, Limit: wait}.Wait(1, s.chance)))
+}
+
 // eased slows a backoff for a call that is being throttled, as the rest of the fleet
 // is then asking too. Waits start at a second, and the longest may grow to half as
 // long as the throttling has lasted, up to limit.
@@ -56,8 +116,8 @@ func (c *call) eased(backoff when.Backoff, limit time.Duration) when.Backoff {
 	return backoff
 }
 
-// after returns a time within a quarter more than d after the call's last answer,
-// so that a fleet does not keep in step.
-func (c *call) after(d time.Duration) time.Time {
-	return c.ended.Add(d + time.Duration(c.chance*float64(d/4)))
+// within returns a time in the last quarter of d after the call's last answer, so that a
+// fleet does not keep in step.
+func (c *call) within(d time.Duration) time.Time {
+	return c.ended.Add(d - time.Duration(c.chance*float64(d/4)))
 }

@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
 	"github.com/lastcalld/lastcall/internal/when"
@@ -26,69 +28,80 @@ type departure struct {
 }
 
 func (m *Machine) depart(target hooks.Target) {
-	m.state.Departure = &Departure{Target: target, Closed: m.now(), Late: m.notices.unwatched || !m.notices.targetMissing.IsZero()}
+	w := &m.whereabouts
+	announced := w.shown.Like(target) && w.missingSince.IsZero() && !w.doubts(unwatched) && !target.Like(m.lastDeparture())
+	m.state.Departure = &Departure{Target: target, Closed: m.now(), Late: !announced}
 	m.departure = departure{heartbeat: call{busy: m.departure.heartbeat.busy}, completion: call{busy: m.departure.completion.busy}}
+	if w.doubts(unwatched) && !w.shown.Like(target) {
+		m.awaitUnknownHolders()
+	}
 	// The hook's timeouts may have been changed. If they cannot be read now, those
 	// learned earlier hold.
-	m.group.hookRead, m.group.hook.misses, m.group.membership.misses = false, 0, 0
-	m.changed = true
+	m.group.hookAt, m.group.hookCall.misses, w.lookUp.misses = time.Time{}, 0, 0
+	// Each departure is a notice of its own, with its own deadline.
+	m.lapse(drain.Lifecycle)
 	m.notify(drain.Lifecycle, time.Time{})
 }
 
-// leaving reports whether a departure may still need something of us.
-func (m *Machine) leaving() bool { return m.state.Departure != nil && !m.state.Departure.Done }
+func (m *Machine) lastDeparture() hooks.Target {
+	return cmp.Or(m.state.Departure, new(Departure)).Target
+}
 
-// awaitingHook reports whether the termination hooks are yet to open.
-func (m *Machine) awaitingHook() bool { return m.leaving() && !m.state.Departure.Open }
+// hookIs reports whether there is a departure whose hook is in this state.
+func (m *Machine) hookIs(state HookState) bool {
+	return m.state.Departure != nil && m.state.Departure.Hook == state
+}
+
+// leaving reports whether a departure may still need something of us.
+func (m *Machine) leaving() bool { return m.hookIs(HookAwaited) || m.hookIs(HookOpen) }
 
 // awaitingBalancers reports whether Auto Scaling is still draining its load
 // balancers, so that nothing may be stopped yet. If AWS does not say, that is
 // assumed for drain.budget.
 func (m *Machine) awaitingBalancers() bool {
-	if !m.awaitingHook() || m.doomed() {
+	if !m.hookIs(HookAwaited) || m.doomed() {
 		return false
 	}
-	told := m.departure.stage == hooks.Deregistering && m.group.membership.err == nil
+	told := m.departure.stage == hooks.Deregistering && m.whereabouts.lookUp.err == nil
 	return told || !m.reached(when.Latest(m.state.Departure.Closed, m.born).Add(m.cfg.Drain.Budget))
 }
 
 // departureRead places the departure by the lifecycle state that was just read.
 func (m *Machine) departureRead() {
+	w := &m.whereabouts
 	if m.missedDeparture() {
 		m.depart(m.state.Target)
 	}
-	m.notices.unwatched, m.notices.startedAgain = false, false
-	if !m.leaving() || (m.group.lifecycle == "" && !m.inNoGroup()) {
+	leave := m.state.Departure
+	if leave == nil || (w.lifecycle == "" && !m.inNoGroup()) {
 		return
 	}
-	leave := m.state.Departure
-	m.departure.stage = m.group.lifecycle.Stage(leave.Target)
-	switch m.departure.stage {
-	case hooks.Deregistering:
-		if !leave.Open {
-			// Saved when the hook opens. Until then an older value only errs further.
-			leave.Closed, leave.Late = when.Latest(leave.Closed, m.group.readAt), false
-		}
-	case hooks.Waiting:
+	switch m.departure.stage = w.lifecycle.Stage(leave.Target); {
+	case w.lifecycle.Retained():
+		m.closeHook(HookRetained)
+	case m.departure.stage == hooks.Deregistering && leave.Hook == HookAwaited:
+		leave.Closed, leave.Late = when.Latest(leave.Closed, w.readAt), false
+	case m.departure.stage == hooks.Waiting:
 		m.hooksOpened()
-	case hooks.Over:
-		m.endDeparture()
+	case m.departure.stage == hooks.Over && m.leaving():
+		m.closeHook(HookClosed)
 	}
 }
 
-// missedDeparture reports whether the instance left the warm pool and was sent back
-// while nobody watched, so that IMDS shows no change. A new instance passes through
-// the same states on its first way in.
+// missedDeparture reports whether the hooks open again, although IMDS shows no change. They do
+// when a retained instance is terminated, and when one has left the warm pool and been
+// sent back while nobody watched. A new instance passes through the same states on its first way in.
 func (m *Machine) missedDeparture() bool {
-	stage := m.group.lifecycle.Stage(m.state.Target)
-	wasInPool := m.state.Departure != nil || m.notices.startedAgain
-	return m.notices.unwatched && wasInPool && m.state.Target.Pooled() && !m.leaving() &&
-		(stage == hooks.Deregistering || stage == hooks.Waiting)
+	w := &m.whereabouts
+	stage := w.lifecycle.Stage(m.state.Target)
+	wasInPool := m.state.Target.Pooled() && (m.state.Departure != nil || w.doubts(restartedByEC2))
+	return (stage == hooks.Deregistering || stage == hooks.Waiting) && !m.leaving() &&
+		(m.hookIs(HookRetained) || (wasInPool && w.doubts(unwatched)))
 }
 
 func (m *Machine) hooksOpened() {
-	if leave := m.state.Departure; !leave.Open {
-		leave.Open, m.changed = true, true
+	if m.hookIs(HookAwaited) {
+		m.state.Departure.Hook = HookOpen
 		m.departure.completion.misses, m.departure.heartbeat.misses = 0, 0
 		if m.hookMayBeOurs() {
 			m.publish(api.Event{Type: api.EventHook, Outcome: api.HookOpen, Message: "the hook is open"})
@@ -96,9 +109,9 @@ func (m *Machine) hooksOpened() {
 	}
 }
 
-func (m *Machine) endDeparture() {
-	m.state.Departure.Done, m.changed = true, true
-	m.Fault(problemHook, nil)
+func (m *Machine) closeHook(state HookState) {
+	m.state.Departure.Hook = state
+	m.fault(problemHook, nil)
 }
 
 // hookMayBeOurs reports whether calls in our hook's name can only reach a termination
@@ -108,7 +121,7 @@ func (m *Machine) hookMayBeOurs() bool {
 	if hook := m.state.Hook; hook != nil {
 		return hook.Found
 	}
-	return m.state.Instance.Group != "" && m.state.Departure.Target.Terminal()
+	return m.state.Instance.Group != "" && !m.state.Departure.Target.Pooled()
 }
 
 // heartbeatTimeout returns the hook's, or the given guess.
@@ -119,10 +132,19 @@ func (m *Machine) heartbeatTimeout(guess time.Duration) time.Duration {
 	return guess
 }
 
+// callTimeout returns the time for one attempt. A heartbeat that hangs must leave room for
+// many more before the hook expires.
+func (m *Machine) callTimeout(op Op) time.Duration {
+	if op == Heartbeat {
+		return min(m.heartbeatTimeout(longestHeartbeat)/20, cloud.CallTimeout)
+	}
+	return cloud.CallTimeout
+}
+
 // departureBackoff leaves room for a dozen attempts before the hook expires.
 func (m *Machine) departureBackoff(c *call) when.Backoff {
 	limit := min(m.heartbeatTimeout(shortestHeartbeat)/20, 30*time.Second)
-	if m.group.hookRead && !m.state.Hook.Found {
+	if !m.group.hookAt.IsZero() && !m.state.Hook.Found {
 		limit = 30 * time.Second // there is none to expire
 	}
 	return c.eased(when.Backoff{First: 250 * time.Millisecond, Limit: limit}, limit)
@@ -133,31 +155,46 @@ func (m *Machine) advanceDeparture() {
 	if !m.leaving() || !m.hookMayBeOurs() {
 		return
 	}
-	leave, calls := m.state.Departure, &m.departure
+	calls := &m.departure
 	// If the state cannot be read, the hook's own calls tell whether it is open.
-	if !leave.Open && m.group.membership.err == nil {
+	if m.hookIs(HookAwaited) && m.whereabouts.lookUp.err == nil {
 		return
 	}
 	m.limitDrain()
 	switch {
 	case !calls.firstRefusal.IsZero() && m.reached(calls.firstRefusal.Add(m.heartbeatTimeout(longestHeartbeat))):
-		m.endDeparture() // ours is closed one way or another, and another's holds the instance
+		m.closeHook(HookClosed) // ours is closed one way or another, and another's holds the instance
 	case !m.finished():
-		// Between a quarter and a third of the timeout: two thirds are left for retries.
-		next := calls.heartbeat.after(m.heartbeatTimeout(shortestHeartbeat) / 4)
+		// Two thirds of the timeout are left for retries, and a few seconds more.
+		next := calls.heartbeat.within(m.heartbeatTimeout(shortestHeartbeat)/3 - 3*time.Second)
 		wanted := calls.heartbeat.ended.IsZero() || calls.heartbeat.misses > 0 || m.reached(next)
 		if wanted && m.due(&calls.heartbeat, m.departureBackoff(&calls.heartbeat)) {
 			m.send(&calls.heartbeat, Heartbeat)
 		}
 	case m.due(&calls.completion, m.departureBackoff(&calls.completion)):
-		m.send(&calls.completion, Complete)
+		m.send(&calls.completion, m.verdict())
 	}
+}
+
+// verdict says how to answer the hook. An instance that was retained for inspection, and is
+// now being terminated, is let go whatever its steps did.
+func (m *Machine) verdict() Op {
+	d, departures := m.state.Drain, 0
+	for _, notice := range d.Notices {
+		if notice.Reason == drain.Lifecycle {
+			departures++
+		}
+	}
+	if m.cfg.Hook.AbandonOnFailure && departures == 1 && len(d.Named(api.StepFailed, api.StepCutOff)) > 0 {
+		return Abandon
+	}
+	return Complete
 }
 
 // limitDrain gives the lifecycle notice the open hook's global timeout as its deadline.
 func (m *Machine) limitDrain() {
 	leave, hook := m.state.Departure, m.state.Hook
-	if !leave.Open || hook == nil || hook.GlobalTimeout == 0 || m.finished() {
+	if leave.Hook != HookOpen || hook == nil || hook.GlobalTimeout == 0 || m.finished() {
 		return
 	}
 	deadline := leave.Closed.Add(hook.GlobalTimeout)
@@ -166,7 +203,7 @@ func (m *Machine) limitDrain() {
 	}
 	// A deadline cannot be taken back, and the hook may have been lengthened since it
 	// was last read. So the old timeout is used only once it matters.
-	if !m.group.hookRead && !m.reached(deadline.Add(-m.cfg.Drain.Budget)) {
+	if m.group.hookAt.IsZero() && !m.reached(deadline.Add(-m.cfg.Drain.Budget)) {
 		return
 	}
 	if m.state.Drain.Standing(drain.Lifecycle).Deadline.IsZero() {
@@ -177,18 +214,18 @@ func (m *Machine) limitDrain() {
 	}
 }
 
-// HeartbeatAnswered reports Heartbeat.
-func (m *Machine) HeartbeatAnswered(err error) {
+func (m *Machine) heartbeatAnswered(err error) {
 	if m.hookAnswered(&m.departure.heartbeat, err) {
 		m.hooksOpened()
 		m.publish(api.Event{Type: api.EventHook, Outcome: api.HookHeartbeat, Message: "heartbeat sent"})
 	}
 }
 
-// CompletionAnswered reports Complete.
-func (m *Machine) CompletionAnswered(err error) {
+func (m *Machine) completionAnswered(op Op, err error) {
 	if m.hookAnswered(&m.departure.completion, err) {
-		m.endDeparture()
+		if m.closeHook(HookClosed); op == Abandon {
+			m.whereabouts.raise(mayHaveMoved) // to see whether it is retained
+		}
 		m.state.Drain.HookCompleted = m.now()
 		m.publish(api.Event{Type: api.EventHook, Outcome: api.HookCompleted, Message: "the hook is completed"})
 	}
@@ -204,14 +241,14 @@ func (m *Machine) hookAnswered(c *call, err error) bool {
 	m.answered(c, err, true)
 	if errors.Is(err, hooks.ErrNoAction) {
 		// Too early, too late or just slow to show: only the lifecycle state can tell.
-		m.group.stale = true
-		m.Fault(problemHook, nil)
-		if m.state.Departure.Open {
+		m.whereabouts.raise(mayHaveMoved)
+		m.fault(problemHook, nil)
+		if m.hookIs(HookOpen) {
 			m.departure.firstRefusal = when.Earliest(m.departure.firstRefusal, m.now())
 		}
 		return false
 	}
-	if m.Fault(problemHook, err); err == nil {
+	if m.fault(problemHook, err); err == nil {
 		m.departure.firstRefusal = time.Time{}
 	}
 	return err == nil

@@ -144,23 +144,6 @@ func TestMaxWaitCapsADrain(t *testing.T) {
 	})
 }
 
-func TestLingeringStepIsKilledOnlyInStop(t *testing.T) {
-	tell(t, func(s *story) {
-		consumer := s.step("consumer", drain.Cordon, &sim.Step{Length: forever, Stubborn: true})
-		s.lastSpec().Type.Lingering = true
-		s.step("goodbye", drain.Cordon, &sim.Step{Length: time.Second}, "consumer")
-		unmount := s.step("unmount", drain.Stop, &sim.Step{Length: time.Second}, "consumer")
-		s.start()
-		deadline := s.spot(2 * time.Minute)
-		s.pass(2 * time.Minute)
-		run := consumer.Runs()[0]
-		s.expectAt("its warning", run.WrappedUp, deadline.Add(-20*time.Second))
-		s.expectAt("its end", run.Ended, deadline.Add(-13*time.Second))
-		s.expect(s.stepReport("goodbye").Status == api.StepDone, "the cordon step behind it to have had its share")
-		s.expect(unmount.Runs()[0].Completed && !unmount.Runs()[0].Started.Before(run.Ended), "the stop step to follow it")
-	})
-}
-
 func TestEarlyStepWorksFromTheNoticeAndItsTimeoutFromItsTurn(t *testing.T) {
 	tell(t, func(s *story) {
 		s.step("logs", drain.Flush, &sim.Step{Length: 5 * time.Second})

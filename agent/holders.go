@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // tellAll sends an event to the holder of every job.
@@ -35,10 +37,71 @@ func (m *Machine) noticeEvent(reason drain.Reason, deadline time.Time) api.Event
 	return api.Event{Type: api.EventNotice, Reason: reason, Deadline: deadline, Message: message}
 }
 
-func (m *Machine) stopEvent() api.Event {
-	d := m.state.Drain
-	kill, _ := d.Stragglers()
-	return api.Event{Type: api.EventStop, Reason: d.Reason, Deadline: kill, Message: "time has run out"}
+// awaitUnknownHolders has a drain that is older than this process wait a moment for the
+// holders of jobs that were not saved. No state file can show that it lacks none.
+func (m *Machine) awaitUnknownHolders() {
+	m.jobs.unknownUntil = cmp.Or(m.jobs.opened, m.now()).Add(unknownHolderWindow)
+}
+
+// openDoor notes the end of the first round of polls, which clients have been waiting for.
+func (m *Machine) openDoor() {
+	if m.jobs.opened.IsZero() {
+		if m.jobs.opened = m.now(); !m.jobs.unknownUntil.IsZero() {
+			m.awaitUnknownHolders()
+		}
+	}
+}
+
+// stopJobs tells each job to stop when its time has come, and gives up those that are past it.
+func (m *Machine) stopJobs(d *drain.Drain) {
+	slot := d.JobSlot()
+	if slot != m.jobs.stopsPlanned || m.reached(m.jobs.nextStop) {
+		m.jobs.stopsPlanned, m.jobs.nextStop = slot, time.Time{}
+		for _, j := range m.jobs.byID {
+			switch stop := j.stopTime(slot); {
+			case m.ahead(stop):
+				m.jobs.nextStop = when.Earliest(m.jobs.nextStop, stop)
+			case !stop.IsZero() && (j.killAt.IsZero() || slot.Kill.Before(j.killAt)):
+				m.stopJob(j, slot.Kill)
+			}
+		}
+	}
+	if d.Past(drain.Stop) {
+		for _, j := range m.jobs.byID {
+			if !j.savesAfterKill() || !d.Ended.IsZero() || d.Deadline.IsZero() {
+				m.endJob(j, api.JobCutOff)
+			}
+		}
+	}
+}
+
+// stopTime returns when the job is told to stop, or zero if it need not be.
+func (j *job) stopTime(slot drain.Slot) time.Time {
+	if !j.savesAfterKill() || slot.Kill.IsZero() {
+		return slot.WrapUp
+	}
+	return when.Earliest(slot.WrapUp, slot.Kill.Add(-time.Duration(j.Grace)))
+}
+
+// savesAfterKill reports whether the job has asked for time to save its work. Its holder may
+// then take all the time there is, such as for a checkpoint's upload.
+func (j *job) savesAfterKill() bool { return j.Grace > 0 && j.Held }
+
+func (m *Machine) stopJob(j *job, kill time.Time) {
+	if j.killAt = kill; !j.Consumer {
+		m.state.Drain.Jobs.Stopped(j.ID)
+	}
+	for _, holder := range j.holders {
+		m.tell(holder, m.stopEvent(j))
+	}
+}
+
+func (m *Machine) stopEvent(j *job) api.Event {
+	d, until := m.state.Drain, j.killAt
+	if j.savesAfterKill() {
+		until = when.Latest(until, d.Cutoff(drain.Flush))
+	}
+	return api.Event{Type: api.EventStop, Reason: d.Reason, Deadline: j.killAt, Until: until, Message: "time has run out"}
 }
 
 // catchUp sends a new holder what its job would have heard by now. A hint from
@@ -56,8 +119,8 @@ func (m *Machine) catchUp(holder Client, j *job) {
 			m.tell(holder, m.noticeEvent(notice.Reason, d.Deadline))
 		}
 	}
-	if d.Past(drain.Cordon) {
-		m.tell(holder, m.stopEvent())
+	if !j.killAt.IsZero() {
+		m.tell(holder, m.stopEvent(j))
 	}
 }
 

@@ -130,9 +130,9 @@ func TestOnlyOurHookIsTouchedAndALostAnswerEndsQuietly(t *testing.T) {
 		s.pass(10 * time.Minute)
 		theirs := s.Action("theirs")
 		s.expect(s.Action("lastcall").Completed && theirs.Open() && len(theirs.Heartbeats) == 0, "only ours to be touched")
-		calls := s.Count("aws")
+		calls := s.Count(complete) + s.Count(heartbeat)
 		s.pass(10 * time.Minute)
-		s.expectCalls("aws", calls)
+		s.expect(s.Count(complete)+s.Count(heartbeat) == calls, "no more calls for the hook")
 		s.expect(len(s.status().Problems) == 0, "no problem")
 	})
 }
@@ -140,6 +140,7 @@ func TestOnlyOurHookIsTouchedAndALostAnswerEndsQuietly(t *testing.T) {
 func TestGroupWithoutOurHookIsWarnedAndStillDrains(t *testing.T) {
 	tellIn(t, fake.GroupOptions{Hooks: []fake.Hook{{Name: "theirs"}}}, func(s *story) {
 		s.start()
+		s.pass(time.Second)
 		s.expect(strings.Contains(s.problem("hook_missing"), "put-lifecycle-hook"), "the command that adds it")
 		job := s.job(forever)
 		s.ForceTerminate()

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -8,37 +10,31 @@ import (
 	"github.com/lastcalld/lastcall/drain"
 )
 
-// Identified says who this instance is. It is repeated as the answer changes.
-func (m *Machine) Identified(instance cloud.Instance) {
-	if !m.identified || instance.ID != m.state.Instance.ID {
+func (m *Machine) identified() bool { return m.state.Instance.ID != "" }
+
+func (e Identified) apply(m *Machine) {
+	instance := e.Instance
+	if instance.ID != m.state.Instance.ID {
 		m.adopt(instance)
 	}
 	before := m.state.Instance
-	if !instance.Started.Equal(before.Started) {
-		m.Woke()
-		m.notices.startedAgain = true
+	// Only the identity document has these, and it can fail while the rest of IMDS works.
+	instance.Account, instance.Started = cmp.Or(instance.Account, before.Account), cmp.Or(instance.Started, before.Started)
+	if !before.Started.IsZero() && !instance.Started.Equal(before.Started) {
+		m.wake()
+		m.whereabouts.raise(restartedByEC2)
 	}
-	instance.Group = before.Group
-	if instance != before {
-		m.state.Instance, m.changed = instance, true
+	// A tag names the group only until Auto Scaling itself has.
+	if before.Group != "" || !m.whereabouts.readAt.IsZero() {
+		instance.Group = before.Group
 	}
+	m.state.Instance = instance
 }
 
-// Unidentified says that IMDS does not tell who this instance is. State saved
-// during this boot can only be this instance's, so a drain in it goes on.
-func (m *Machine) Unidentified() {
-	if saved := m.found.State; !m.identified && saved != nil && saved.Boot == m.boot {
-		m.Identified(saved.Instance)
-	}
-}
-
-// OnceIdentified drops an event that comes before the instance is known. Notices
-// are repeated after Identified, and after Woke.
-func OnceIdentified(event Event) Event {
-	return func(m *Machine) {
-		if m.identified {
-			event(m)
-		}
+// State saved during this boot can only be this instance's, so a drain in it goes on.
+func (Unidentified) apply(m *Machine) {
+	if saved := m.found.State; !m.identified() && saved != nil && saved.Boot == m.boot {
+		Identified{saved.Instance}.apply(m)
 	}
 }
 
@@ -46,15 +42,14 @@ func OnceIdentified(event Event) Event {
 // into the image, and is discarded.
 func (m *Machine) adopt(instance cloud.Instance) {
 	found := m.found
-	if m.identified {
-		m.do(CallOff{})
-		m.group, m.protection, m.departure = group{}, protection{idleSince: m.now()}, departure{}
-	}
-	m.found, m.identified, m.state = Found{}, true, State{Instance: instance, Boot: m.boot}
-	m.notices.awaitingTarget, m.notices.unwatched = true, true
+	m.found, m.state = Found{}, State{Instance: instance, Boot: m.boot}
+	m.whereabouts, m.group, m.departure = whereabouts{doubt: unwatched}, group{}, departure{}
+	m.protection = protection{idleSince: m.protection.idleSince}
 	m.do(Connect{instance})
 
 	switch {
+	case found.State == nil && found.Protecting == instance.ID:
+		found.Lost = cmp.Or(found.Lost, errors.New("the state file is gone"))
 	case found.State == nil:
 	case found.State.Instance.ID != instance.ID:
 		m.do(Warn{"discarded the saved state of another instance, " + found.State.Instance.ID})
@@ -62,12 +57,21 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.state = *found.State
 		m.resume(found.Jobs)
 	}
+	if found.Protecting == instance.ID {
+		m.state.Claim = ClaimSet
+	}
+	if m.state.Claim == ClaimSet && (found.State == nil || found.State.Boot == m.boot) { // a call may have been in flight
+		m.protection.strayOn, m.protection.strayOff = m.now().Add(lateArrival), m.now().Add(lateArrival)
+	}
 	if found.Lost != nil {
-		m.jobs.lostAt = m.now()
-		m.fault(problemStateLost, fmt.Errorf("%w; jobs with a ttl, and changes to restore, may have been forgotten", found.Lost), true)
+		m.protection.lostAt = m.now()
+		m.passingProblem(problemStateLost, fmt.Errorf("%w; jobs with a ttl, and changes to restore, may have been forgotten", found.Lost))
+	}
+	if found.Lost != nil || m.state.Drain != nil {
+		m.awaitUnknownHolders()
 	}
 
-	m.save, m.changed = Save{Reset: true}, true
+	m.save, m.saved = Save{Reset: true}, nil
 	for _, job := range m.jobs.byID {
 		m.saveJob(job)
 	}
@@ -77,37 +81,29 @@ func (m *Machine) resume(jobs []Job) {
 	if m.state.Drain != nil {
 		m.state.Drain.Resume(m.plan, m.now())
 	}
-	if m.state.Boot == m.boot {
-		if m.state.MayBeProtected { // the last process may have had a call in flight
-			m.protection.strayOn, m.protection.strayOff = m.now().Add(lateArrival), m.now().Add(lateArrival)
-		}
-		for _, job := range jobs {
-			m.resumeJob(job)
-		}
+	if m.state.Boot != m.boot { // no job has survived, so there is no holder to wait for
+		m.state.Boot, m.jobs.opened = m.boot, m.born.Add(-unknownHolderWindow)
+		m.wake()
 		return
 	}
-	m.state.Boot, m.state.Rebooted = m.boot, m.state.Drain != nil // and no job has survived
-	m.Woke()
+	for _, job := range jobs {
+		m.resumeJob(job)
+	}
 }
 
-// Woke says that the instance is back from a reboot, a stop or hibernation. What
-// announced that is over.
-func (m *Machine) Woke() {
+func (Woke) apply(m *Machine) {
+	if m.identified() {
+		m.wake()
+	}
+}
+
+// wake follows a reboot, a stop or hibernation. What announced that is over.
+func (m *Machine) wake() {
 	for _, reason := range []drain.Reason{drain.Spot, drain.Hibernate, drain.Shutdown, drain.Rebalance} {
 		m.lapse(reason)
 	}
 	m.retireMaintenance()
-	m.notices.awaitingTarget, m.notices.unwatched = true, true
-	m.state.Hint, m.state.Entered, m.changed = nil, false, true
-	m.group.stale = true
-}
-
-// launchSettles returns when an answer of "in no group" can be believed. Auto
-// Scaling learns of a new instance some time after EC2 has started it.
-func (m *Machine) launchSettles() time.Time {
-	started := m.state.Instance.Started
-	if started.IsZero() || started.After(m.born) { // our clock is behind
-		started = m.born
-	}
-	return started.Add(time.Minute)
+	m.leaveService()
+	m.state.Hint, m.whereabouts.polled = nil, time.Time{}
+	m.whereabouts.raise(unwatched)
 }

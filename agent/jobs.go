@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -12,9 +13,9 @@ import (
 const (
 	// reconnectWindow is how long a restarted daemon holds a job for its holder.
 	reconnectWindow = time.Minute
-	// strangerWindow is how long a drain waits for the holders of jobs that were not
-	// saved. They try four times a second.
-	strangerWindow = 2 * time.Second
+	// unknownHolderWindow is how long after a start the holders of jobs that were not saved
+	// may take to turn up. They try ten times a second.
+	unknownHolderWindow = 2 * time.Second
 	// sweepGap is the least time between two searches for expired jobs.
 	sweepGap = 100 * time.Millisecond
 )
@@ -23,9 +24,11 @@ const (
 // may still reconnect.
 type job struct {
 	Job
-	holders     []Client
-	awaitHolder time.Time
-	toldToPause bool
+	holders      []Client
+	awaitHolder  time.Time
+	toldToPause  bool
+	alsoFinished int
+	killAt       time.Time // what its stop event said; zero before one
 }
 
 // ends returns when a job with no holder is over.
@@ -37,8 +40,15 @@ type jobTable struct {
 	consumers map[string]*job
 	working   int // jobs that are not consumers
 	held      int // jobs that have a holder, or wait for one
+	returning int // messages on their way back to their queue
 	nextSweep time.Time
-	lostAt    time.Time // when it turned out that saved jobs may be missing
+	// opened is since when clients have been let in.
+	opened time.Time
+	// unknownUntil is how long a drain waits for the holders of jobs that were not saved.
+	unknownUntil time.Time
+	// stopsPlanned is the time that jobs were last held to, and nextStop when the next is due.
+	stopsPlanned drain.Slot
+	nextStop     time.Time
 }
 
 func newJobTable() jobTable {
@@ -78,26 +88,27 @@ func (t *jobTable) remove(j *job) {
 
 // grant starts or renews the job.
 func (m *Machine) grant(a admission) {
-	j, renewed := m.jobs.byID[a.id]
+	j, renewed := m.jobs.byID[a.ID]
 	switch {
 	case !renewed:
-		j = &job{Job: Job{ID: a.id, UID: a.uid, Started: m.now(), Consumer: a.Consumer}}
+		j = &job{Job: Job{ID: a.ID, UID: a.UID, Started: m.now(), Consumer: a.Consumer}}
 		m.jobs.add(j)
-	case !j.ownedBy(a.uid):
+	case !j.ownedBy(a.UID):
 		m.refuse(a, notYours(j))
 		return
 	case j.Consumer != a.Consumer:
-		m.refuse(a, api.Errorf(api.CodeConflict, "a job and a consumer cannot share the id %q", a.id))
+		m.refuse(a, api.Errorf(api.CodeConflict, "a job and a consumer cannot share the id %q", a.ID))
 		return
 	}
 	if a.Hold {
-		j.holders, j.awaitHolder, j.toldToPause = append(j.holders, a.client), time.Time{}, false
-		m.jobs.byHolder[a.client] = j
+		j.holders, j.awaitHolder, j.toldToPause = append(j.holders, a.Client), time.Time{}, false
+		m.jobs.byHolder[a.Client] = j
 		m.jobs.setHeld(j, true)
 	} else {
 		j.Expires = m.now().Add(time.Duration(a.TTL))
 		m.jobs.nextSweep = when.Earliest(m.jobs.nextSweep, j.Expires)
 	}
+	j.Grace = max(j.Grace, a.Grace)
 	if a.SQS != nil {
 		if j.Message != nil && *j.Message != *a.SQS {
 			m.do(ReleaseMessage{Job: j.ID, Message: *j.Message})
@@ -106,14 +117,15 @@ func (m *Machine) grant(a admission) {
 		m.do(KeepMessage{*a.SQS})
 	}
 	m.saveJob(j)
+	m.jobs.stopsPlanned = drain.Slot{}
 
 	protected := m.protection.confirmed()
-	m.do(Answer{Client: a.client, Grant: api.Grant{Type: api.EventGranted, ID: j.ID, Protected: protected, Renewed: renewed, Expires: j.Expires}})
+	m.do(Answer{Client: a.Client, Grant: api.Grant{Type: api.EventGranted, ID: j.ID, Protected: protected, Renewed: renewed, Expires: j.Expires}})
 	if !renewed && !j.Consumer {
 		m.publish(api.Event{Type: api.EventJobStarted, Job: j.ID, Protected: &protected, Message: "job started"})
 	}
 	if a.Hold {
-		m.catchUp(a.client, j)
+		m.catchUp(a.Client, j)
 	}
 }
 
@@ -134,30 +146,42 @@ func (m *Machine) resumeJob(saved Job) {
 		m.jobs.setHeld(j, true)
 		j.awaitHolder = m.now().Add(reconnectWindow)
 	}
-	m.jobs.nextSweep, m.protection.used = m.now(), true
+	m.jobs.nextSweep = m.now()
 	if j.Message != nil {
 		m.do(KeepMessage{*j.Message})
 	}
 }
 
-// EndJob ends a job for the user with this uid. Ending an unknown one is fine.
-func (m *Machine) EndJob(uid uint32, id string) *api.Error {
-	switch j := m.jobs.byID[id]; {
+func (e JobEnded) apply(m *Machine) { m.do(Answer{Client: e.Client, Refusal: m.finishJob(e)}) }
+
+func (m *Machine) finishJob(e JobEnded) *api.Error {
+	outcome := cmp.Or(e.Outcome, api.JobFinished)
+	switch j := m.jobs.byID[e.ID]; {
+	case !slices.Contains([]api.Outcome{api.JobFinished, api.JobFailed, api.JobHandedBack, api.JobCutOff}, outcome):
+		return api.Errorf(api.CodeInvalid, `"outcome" is "finished", "failed", "handed_back" or "cut_off"`)
+	case min(e.MessagesReturned, e.AlsoFinished) < 0 || max(e.MessagesReturned, e.AlsoFinished) > api.MaxJobs:
+		return api.Errorf(api.CodeInvalid, `"messages_returned" and "also_finished" are from 0 to %d`, api.MaxJobs)
 	case j == nil:
 		// If it was lost with the state, its protection is still ours to clear.
-		m.protection.used = m.protection.used || !m.jobs.lostAt.IsZero()
-	case !j.ownedBy(uid):
+		if !m.protection.lostAt.IsZero() && m.cannotProtect() == nil {
+			m.state.Claim = cmp.Or(m.state.Claim, ClaimOwned)
+		}
+	case !j.ownedBy(e.UID):
 		return notYours(j)
 	case len(j.holders) > 1:
 		// One of them is done. The job is the others' until they leave.
 	default:
-		m.endJob(j, api.JobFinished)
+		j.alsoFinished = e.AlsoFinished
+		m.endJob(j, outcome)
+	}
+	for range e.MessagesReturned {
+		m.countReturned(e.ID)
 	}
 	return nil
 }
 
-// ClientLeft says that a client's connection has ended.
-func (m *Machine) ClientLeft(client Client) {
+func (e ClientLeft) apply(m *Machine) {
+	client := e.Client
 	j := m.jobs.byHolder[client]
 	if j == nil {
 		m.withdraw(client)
@@ -198,10 +222,9 @@ func (m *Machine) expireJobs() {
 	}
 }
 
-// endJob removes a job. Its message goes back to the queue unless it finished in peace.
+// endJob removes a job. Its message goes back to the queue at once, unless it finished or failed in peace.
 func (m *Machine) endJob(j *job, outcome api.Outcome) {
-	d := m.state.Drain
-	if d != nil && d.Past(drain.Cordon) {
+	if !j.killAt.IsZero() && outcome != api.JobHandedBack {
 		outcome = api.JobCutOff
 	}
 	m.jobs.remove(j)
@@ -213,29 +236,29 @@ func (m *Machine) endJob(j *job, outcome api.Outcome) {
 		return
 	}
 	if j.Message != nil {
-		giveBack := outcome != api.JobFinished
+		giveBack := outcome != api.JobFinished && outcome != api.JobFailed
 		if giveBack {
-			m.draining.returning++
+			m.jobs.returning++
 		}
 		m.do(ReleaseMessage{Job: j.ID, Message: *j.Message, Return: giveBack})
 	}
 	m.protection.idleSince = m.now()
-	if d != nil && d.Ended.IsZero() {
-		// Saved with the drain's next change: a count is not worth a write for each job.
-		if d.Jobs.LastEnded = m.now(); outcome != api.JobCutOff {
-			d.Jobs.Finished++
-		}
+	if d := m.state.Drain; d != nil && (d.Ended.IsZero() || !j.killAt.IsZero()) {
+		d.Jobs.Count(j.ID, outcome, m.now())
+		d.Jobs.Finished += j.alsoFinished
 	}
-	m.publish(api.Event{Type: api.EventJobEnded, Job: j.ID, Outcome: outcome, Message: "job ended"})
+	m.publish(api.Event{Type: api.EventJobEnded, Job: j.ID, Outcome: outcome, AlsoFinished: j.alsoFinished, Message: "job ended"})
 }
 
-// MessageReturned reports a ReleaseMessage with Return.
-func (m *Machine) MessageReturned(job string, err error) {
-	m.draining.returning--
-	if err != nil {
-		m.do(Warn{"the message of job " + job + " could not be returned, and reappears within a minute: " + err.Error()})
-		return
+func (e MessageReturned) apply(m *Machine) {
+	if m.jobs.returning--; e.Err != nil {
+		m.do(Warn{"the message of job " + e.Job + " could not be returned, and reappears within a minute: " + e.Err.Error()})
+	} else {
+		m.countReturned(e.Job)
 	}
+}
+
+func (m *Machine) countReturned(job string) {
 	if d := m.state.Drain; d != nil {
 		d.Jobs.MessagesReturned++
 	}

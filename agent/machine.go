@@ -8,6 +8,7 @@
 package agent
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"time"
 
@@ -16,10 +17,6 @@ import (
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/when"
 )
-
-// An Event is a call of one of the Machine's methods, such as SpotSeen or
-// StartJob. They may only be called through Step.
-type Event func(*Machine)
 
 // A Machine is the state of one instance's daemon.
 type Machine struct {
@@ -30,41 +27,36 @@ type Machine struct {
 	chance *rand.Rand
 
 	state State
-	// found is the saved state, set aside until it is known to be this instance's.
-	found      Found
-	identified bool
+	saved []byte // the state's fingerprint when it was last saved
+	found Found  // set aside until it is known to be this instance's
 
-	jobs        jobTable
-	admissions  waitlist // jobs that wait for protection
-	hopefuls    waitlist // consumers that wait until it is known to work
-	group       group
-	protection  protection
-	notices     notices
-	draining    draining
-	departure   departure
-	census      call
-	termination call
-	restoring   restoring
-	faults      []*fault
-	announced   api.State
+	jobs             jobTable
+	waitingJobs      waitlist // for protection
+	waitingConsumers waitlist // until protection is known to work
+	whereabouts      whereabouts
+	group            group
+	protection       protection
+	departure        departure
+	scheduled        []ScheduledEvent // nil until IMDS has been asked
+	census           call
+	termination      call
+	throttling       spell
+	tasks            supervisor
+	faults           []*fault
+	announced        api.State
 
 	clock   when.Clock
 	save    Save
-	changed bool // state must be saved, and may have made another decision due
 	actions []Action
 }
 
 // NewMachine starts a machine from what was saved. boot names this boot of the
 // operating system, and chance is the source of all jitter.
 func NewMachine(cfg config.Config, boot string, found Found, chance *rand.Rand, now time.Time) *Machine {
-	m := &Machine{
-		cfg: cfg, boot: boot, born: now, chance: chance, found: found,
-		plan:  cfg.Plan(),
-		jobs:  newJobTable(),
-		clock: when.Clock{Now: now},
+	return &Machine{
+		cfg: cfg, plan: cfg.Plan(), boot: boot, born: now, chance: chance, found: found,
+		jobs: newJobTable(), tasks: newSupervisor(), protection: protection{idleSince: now}, clock: when.Clock{Now: now},
 	}
-	m.protection.idleSince = now
-	return m
 }
 
 // Step applies an event, which is nil if only time has passed. It returns what to
@@ -73,16 +65,16 @@ func NewMachine(cfg config.Config, boot string, found Found, chance *rand.Rand, 
 func (m *Machine) Step(now time.Time, event Event) (actions []Action, wake time.Time) {
 	m.clock = when.Clock{Now: now}
 	if event != nil {
-		event(m)
+		event.apply(m)
 	}
 	// One decision can make another due, so go round until all is at rest.
 	for {
-		if m.changed {
-			m.save.State, m.changed = &m.state, false
-		}
 		decided := len(m.actions)
 		m.clock.Wake = time.Time{}
-		if m.advance(); len(m.actions) == decided && !m.changed {
+		m.advance()
+		if state := m.state.fingerprint(); !bytes.Equal(state, m.saved) {
+			m.saved, m.save.State = state, &m.state
+		} else if len(m.actions) == decided {
 			return m.takeActions(), m.clock.Wake
 		}
 	}
@@ -90,7 +82,7 @@ func (m *Machine) Step(now time.Time, event Event) (actions []Action, wake time.
 
 func (m *Machine) advance() {
 	m.expireJobs()
-	if m.identified {
+	if m.identified() {
 		m.advanceNotices()
 		m.advanceRebalance()
 		m.returnToService()
@@ -98,12 +90,13 @@ func (m *Machine) advance() {
 	m.announceState()
 	m.admit()
 	m.tellConsumers()
-	if m.identified {
+	if m.identified() {
 		m.advanceDrain()
 		m.advanceDeparture()
 		m.advanceTermination()
-		m.advanceRestore()
+		m.supervise()
 		m.advanceProtection()
+		m.advanceMembership()
 		m.advanceGroup()
 	}
 	m.advanceProblems()
@@ -113,6 +106,9 @@ func (m *Machine) now() time.Time { return m.clock.Now }
 
 // reached reports whether t has come, and has the machine woken then if not.
 func (m *Machine) reached(t time.Time) bool { return m.clock.Reached(t) }
+
+// ahead reports whether t is set and still to come, and has the machine woken then.
+func (m *Machine) ahead(t time.Time) bool { return !t.IsZero() && !m.reached(t) }
 
 func (m *Machine) do(action Action) { m.actions = append(m.actions, action) }
 
@@ -124,7 +120,7 @@ func (m *Machine) publish(event api.Event) {
 func (m *Machine) takeActions() []Action {
 	actions, save := m.actions, m.save
 	// What is saved is saved under the instance's id, so not before that is known.
-	if m.identified && (save.State != nil || len(save.Jobs) > 0) {
+	if m.identified() && (save.State != nil || len(save.Jobs) > 0) {
 		actions = append([]Action{save}, actions...)
 	}
 	m.actions, m.save = nil, Save{}

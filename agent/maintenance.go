@@ -15,20 +15,17 @@ type ScheduledEvent struct {
 	End   time.Time // zero if EC2 gives none
 }
 
-// MaintenanceSeen lists the events that IMDS shows as active.
-func (m *Machine) MaintenanceSeen(events []ScheduledEvent) {
-	m.notices.events, m.notices.eventsRead = events, true
-}
+func (e MaintenanceRead) apply(m *Machine) { m.scheduled = append([]ScheduledEvent{}, e.Events...) }
 
 // advanceMaintenance keeps a notice standing exactly while an event is near.
 func (m *Machine) advanceMaintenance() {
-	if !m.notices.eventsRead {
+	if m.scheduled == nil {
 		return
 	}
 	saved := &m.state.Maintenance
 	var near []string
 	var deadline time.Time
-	for _, event := range m.notices.events {
+	for _, event := range m.scheduled {
 		if !m.reached(event.Start.Add(-m.cfg.Maintenance.Lead)) || m.reached(event.End) || slices.Contains(saved.Handled, event.Key) {
 			continue
 		}
@@ -45,7 +42,7 @@ func (m *Machine) advanceMaintenance() {
 	if slices.ContainsFunc(saved.Draining, func(key string) bool { return !slices.Contains(near, key) }) {
 		m.lapse(drain.Maintenance)
 	}
-	saved.Draining, m.changed = near, true
+	saved.Draining = near
 	if len(near) > 0 {
 		m.notify(drain.Maintenance, deadline)
 	}
@@ -54,8 +51,7 @@ func (m *Machine) advanceMaintenance() {
 // retireMaintenance ends the drain for the events that are near, for good. IMDS can
 // go on showing one after the reboot that it announced.
 func (m *Machine) retireMaintenance() {
-	if saved := &m.state.Maintenance; len(saved.Draining) > 0 {
-		saved.Handled, saved.Draining, m.changed = append(saved.Handled, saved.Draining...), nil, true
-	}
+	saved := &m.state.Maintenance
+	saved.Handled, saved.Draining = append(saved.Handled, saved.Draining...), nil
 	m.lapse(drain.Maintenance)
 }

@@ -21,57 +21,76 @@ const (
 	problemHook        = "hook"
 	problemProtection  = "protection"
 	problemRestore     = "restore"
+	problemStep        = "step"
 	problemTermination = "termination"
 )
 
 const (
 	// lasting is how long a fault that may pass goes on before it is a problem.
 	lasting = 3 * time.Second
-	// lostNotice is how long the loss of saved state stays among the problems, and
-	// protection is kept for the jobs that may have been in it.
+	// lostNotice is how long a past failure, such as the loss of saved state, stays among
+	// the problems. Protection is kept as long for the jobs that may have been in that state.
 	lostNotice = time.Hour
 )
 
 type fault struct {
 	api.Problem
-	shown bool
-	due   time.Time
+	due   time.Time // when it becomes a problem; zero once it has
+	until time.Time // when it clears by itself, if ever
 }
 
-// Fault says that something is failing or, with a nil err, that it works.
-func (m *Machine) Fault(code string, err error) {
-	m.fault(code, err, err != nil && (code == ProblemState || cloud.Permanent(err)))
+func (e Fault) apply(m *Machine) {
+	if e.Code == ProblemState {
+		m.problem(e.Code, e.Err)
+	} else {
+		m.fault(e.Code, e.Err)
+	}
 }
 
-func (m *Machine) fault(code string, err error, certain bool) {
+// fault says that something is failing or, with a nil err, that it works. It becomes a
+// problem if it lasts, or cannot pass by itself.
+func (m *Machine) fault(code string, err error) {
+	if err != nil && cloud.Permanent(err) {
+		m.problem(code, err)
+	} else {
+		m.noteFault(code, err, lasting)
+	}
+}
+
+// problem is fault for what is a problem at once.
+func (m *Machine) problem(code string, err error) { m.noteFault(code, err, 0) }
+
+// passingProblem is problem for a failure that is over, and that nothing will clear.
+func (m *Machine) passingProblem(code string, err error) {
+	m.noteFault(code, err, 0).until = m.now().Add(lostNotice)
+}
+
+func (m *Machine) noteFault(code string, err error, patience time.Duration) *fault {
 	i := slices.IndexFunc(m.faults, func(f *fault) bool { return f.Code == code })
 	switch {
 	case err == nil && i >= 0:
-		if f := m.faults[i]; f.shown {
+		if f := m.faults[i]; f.due.IsZero() {
 			m.publish(api.Event{Type: api.EventProblemCleared, Problem: &f.Problem, Message: "problem cleared"})
 		}
 		m.faults = slices.Delete(m.faults, i, i+1)
 	case err != nil && i >= 0:
 		m.faults[i].Message = err.Error()
+		return m.faults[i]
 	case err != nil:
-		f := &fault{Problem: api.Problem{Code: code, Message: err.Error(), Since: m.now()}, due: m.now()}
-		if !certain {
-			f.due = f.due.Add(lasting)
-		}
-		m.faults = append(m.faults, f)
+		m.faults = append(m.faults, &fault{Problem: api.Problem{Code: code, Message: err.Error(), Since: m.now()}, due: m.now().Add(patience)})
+		return m.faults[len(m.faults)-1]
 	}
+	return nil
 }
 
 // advanceProblems announces each fault once, when it has lasted.
 func (m *Machine) advanceProblems() {
-	if lost := m.jobs.lostAt; !lost.IsZero() && m.reached(lost.Add(lostNotice)) {
-		m.Fault(problemStateLost, nil)
-	}
-	for _, f := range m.faults {
-		if !f.shown && m.reached(f.due) {
-			f.shown = true
-			problem := f.Problem
-			m.publish(api.Event{Type: api.EventProblem, Problem: &problem, Message: "problem"})
+	for _, f := range slices.Clone(m.faults) {
+		if m.reached(f.until) {
+			m.fault(f.Code, nil)
+		} else if m.reached(f.due) {
+			f.due = time.Time{}
+			m.publish(api.Event{Type: api.EventProblem, Problem: new(f.Problem), Message: "problem"})
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -11,210 +12,270 @@ import (
 	"github.com/lastcalld/lastcall/hooks"
 )
 
-// lateArrival is how long a call that went unanswered is assumed to be able to
-// take effect, and so to undo a later one.
-const lateArrival = time.Minute
+const (
+	// lateArrival is how long a call that went unanswered is assumed to be able to
+	// take effect, and so to undo a later one.
+	lateArrival = time.Minute
+	// inheritedFor is how long a flag that was found set, and is nobody's yet, is
+	// trusted to have stayed set.
+	inheritedFor = time.Minute
+	// ecsCheck is how long the first job waits to learn whether ECS manages the group.
+	ecsCheck = time.Second
+)
 
 var errECS = errors.New("ECS manages this group and may own its scale-in protection; " +
 	"set protection.mode to never to leave it to ECS, or to always if managed termination protection is off")
 
-// protection is what is known of the scale-in flag.
+// A flag is the state of the instance's scale-in protection.
+type flag int
+
+const (
+	flagUnknown flag = iota
+	flagOff
+	flagSetting
+	flagOn
+	flagClearing
+)
+
 type protection struct {
+	flag   flag
+	before flag // while setting or clearing: what it was
+	goal   flag // of the last call: on or off
 	call
-	setting bool // what the last call asked for
+	failure error // of the last call to set it
 
-	protected bool // as last heard from AWS
-	sure      bool // and nothing since may have changed it
-	wasSure   bool // before the call in flight
-
-	used      bool // a job or consumer has asked
-	orphaned  bool // it was found set, with the state that might explain it lost
-	failure   error
+	shown     bool // what AWS last said, for the status
 	idleSince time.Time
 	// Until when an unanswered call may still set the flag, or clear it.
 	strayOn, strayOff time.Time
+	// lostAt is when saved state turned out to be missing. A flag that is set may then be
+	// protecting jobs that are unknown to us.
+	lostAt time.Time
 }
 
 // confirmed reports whether a job that starts now is protected.
-func (p *protection) confirmed() bool { return p.protected && p.sure }
+func (p *protection) confirmed() bool {
+	return p.flag == flagOn || (p.flag == flagSetting && p.before == flagOn)
+}
+
+// forget makes the flag unknown, or has a call in flight fall back on that.
+func (p *protection) forget() {
+	if p.before = flagUnknown; !p.busy {
+		p.flag = flagUnknown
+	}
+}
+
+// stray returns until when an unanswered call may still bring the flag to this state.
+func (p *protection) stray(to flag) *time.Time {
+	if to == flagOn {
+		return &p.strayOn
+	}
+	return &p.strayOff
+}
+
+func (f flag) opposite() flag {
+	if f == flagOn {
+		return flagOff
+	}
+	return flagOn
+}
 
 // needsProtection reports whether there is anything to protect against, as far as is known.
 func (m *Machine) needsProtection() bool {
-	return m.cfg.Protection.Mode != config.ModeNever && !m.outside()
+	return m.cfg.Protection.Mode != config.ModeNever && m.place() != api.PlaceOutside
 }
 
 // cannotProtect says why waiting for protection is pointless, or nil.
 func (m *Machine) cannotProtect() error {
-	switch {
-	case m.cfg.Protection.Mode == config.ModeAuto && m.group.ECSManaged:
+	switch place := m.place(); {
+	case m.cfg.Protection.Mode == config.ModeAuto && m.group.known().ECSManaged:
 		return errECS
-	case m.state.Target.Terminal() || m.state.Target.Pooled():
+	case place == api.PlaceLeaving, place == api.PlacePooled:
 		return hooks.ErrWrongState
 	}
 	return nil
 }
 
+// awaitingECSCheck reports whether a flag that was found set may be ECS's, and the look-up
+// that would show it is about to answer.
+func (m *Machine) awaitingECSCheck() bool {
+	g := &m.group
+	return m.cfg.Protection.Mode == config.ModeAuto && m.state.Claim == Unclaimed && m.protection.shown && g.settings == nil &&
+		g.settingsCall.err == nil && m.throttling.last.IsZero() && m.ahead(m.whereabouts.lookUp.ended.Add(ecsCheck))
+}
+
 // whyUnprotected says what protection is still waiting for.
 func (m *Machine) whyUnprotected() error {
-	g := &m.group
+	w := &m.whereabouts
 	switch {
-	case !m.identified:
+	case !m.identified():
 		return errors.New("IMDS has not said which instance this is")
-	case g.lifecycle.Pending():
-		return fmt.Errorf("the instance is not in service yet, but %s", g.lifecycle)
-	case m.protection.failure != nil:
-		return m.protection.failure
-	case g.membership.err != nil:
-		return g.membership.err
-	case g.settings.err != nil:
-		return g.settings.err
-	case !g.readAt.IsZero() && g.lifecycle == "":
+	case m.place() == api.PlaceLaunching:
+		return fmt.Errorf("the instance is not in service yet, but %s", w.lifecycle)
+	case !w.readAt.IsZero() && w.lifecycle == "" && w.lookUp.err == nil:
 		return errors.New("the instance is not listed in its Auto Scaling group yet")
 	}
-	return errors.New("AWS has not answered")
+	return cmp.Or(m.protection.failure, w.lookUp.err, errors.New("AWS has not answered"))
 }
 
 // advanceProtection makes the flag follow the jobs.
 func (m *Machine) advanceProtection() {
-	p := &m.protection
-	// Under "never" the flag is touched only to clear what another mode has set.
-	leftOver := m.cfg.Protection.Mode == config.ModeNever && m.state.MayBeProtected &&
-		m.group.settingsRead && !m.group.ECSManaged && m.jobs.working == 0
-	if (!m.needsProtection() && !leftOver) || m.cannotProtect() != nil {
-		p.failure = nil
-		if !p.used || !errors.Is(m.cannotProtect(), errECS) {
-			m.Fault(problemProtection, nil)
+	p, place := &m.protection, m.place()
+	goal := m.protectionGoal()
+	if goal == flagUnknown || m.state.Instance.Group == "" || place == api.PlaceLaunching || p.busy {
+		return
+	}
+	if p.flag == goal && !m.reached(*p.stray(goal.opposite())) {
+		if !cloud.Permanent(p.failure) && m.cannotProtect() == nil {
+			m.fault(problemProtection, nil)
 		}
 		return
 	}
-	m.claimProtection()
-	g := &m.group
-	unsettled := (g.readAt.IsZero() && g.membership.err == nil) || g.lifecycle.Pending() || g.lifecycle.Target().Pooled()
-	if !m.state.OwnsProtection || m.state.Instance.Group == "" || unsettled || p.busy {
-		return
-	}
-
-	// A consumer needs no protection, but only setting it shows that a failure is over.
-	want := m.jobs.working > 0 || m.admissions.len() > 0 || (m.hopefuls.len() > 0 && p.failure != nil)
-	if !want && (p.protected || !p.sure) && m.lingering() {
-		return
-	}
-	stray := &p.strayOn
-	if want {
-		stray = &p.strayOff
-	}
-	if p.sure && p.protected == want && !m.reached(*stray) {
-		if !cloud.Permanent(p.failure) {
-			m.Fault(problemProtection, nil)
-		}
-		return
-	}
-
-	if want != p.setting {
+	if goal != p.goal {
 		p.misses = 0 // a job does not wait out the backoff of the opposite call
 	}
 	backoff := m.admissionBackoff(&p.call)
-	if want && !m.awaited() {
+	if goal == flagOn && !m.awaited() {
 		backoff.Limit = 15 * time.Second
 	}
-	if m.due(&p.call, backoff) {
-		m.setProtection(want)
+	switch {
+	case !m.due(&p.call, backoff):
+	case goal == flagOn:
+		p.before, p.flag, p.goal, m.state.Claim = p.flag, flagSetting, goal, ClaimSet
+		m.send(&p.call, Protect)
+	default:
+		p.before, p.flag, p.goal = p.flag, flagClearing, goal
+		m.send(&p.call, Unprotect)
 	}
+}
+
+// protectionGoal returns what the flag should be: on, off, or unknown if it is to be left alone.
+func (m *Machine) protectionGoal() flag {
+	p, obstacle := &m.protection, m.cannotProtect()
+	if obstacle != nil || !m.needsProtection() {
+		if p.failure = nil; !errors.Is(obstacle, errECS) {
+			m.fault(problemProtection, nil)
+		}
+		// A flag that we set before it turned out not to be ours is given back.
+		inGroup := m.place() == api.PlaceInService || m.place() == api.PlaceStandby
+		if m.state.Claim == ClaimSet && inGroup && m.jobs.working == 0 && m.mayClear() {
+			return flagOff
+		}
+		return flagUnknown
+	}
+	m.claimProtection()
+	// A consumer needs no protection, but only setting it shows that a failure is over.
+	switch wanted := m.jobs.working+m.waitingJobs.len() > 0 || (m.waitingConsumers.len() > 0 && p.failure != nil); {
+	case m.state.Claim == Unclaimed:
+		return flagUnknown
+	case wanted:
+		return flagOn
+	case p.flag == flagOff || (!m.lingering() && m.mayClear()):
+		return flagOff
+	}
+	return flagUnknown
 }
 
 // claimProtection takes ownership of the flag when the mode says so.
 func (m *Machine) claimProtection() {
-	// With the state lost, a flag that the group does not set is taken to be ours.
-	orphaned := m.protection.orphaned && !m.group.ProtectsNewInstances
-	auto := (m.protection.used || orphaned) && m.group.settingsRead // so not in a group that ECS manages
-	if !m.state.OwnsProtection && (auto || m.cfg.Protection.Mode == config.ModeAlways) {
-		m.state.OwnsProtection, m.changed = true, true
+	p := &m.protection
+	if m.state.Claim != Unclaimed {
+		return
 	}
+	if p.flag == flagOn && m.reached(m.whereabouts.readAt.Add(inheritedFor)) {
+		p.forget()
+	}
+	// With the state lost, a flag that the group does not set is taken to be ours.
+	orphaned := !p.lostAt.IsZero() && p.shown && m.group.settings != nil && !m.group.settings.ProtectsNewInstances
+	used := len(m.jobs.byID) > 0 || m.awaited()
+	if m.cfg.Protection.Mode == config.ModeAlways || orphaned || (used && !m.awaitingECSCheck()) {
+		m.state.Claim = ClaimOwned
+	}
+}
+
+// mayClear reports whether the flag is known not to be ECS's. Its managed termination
+// protection needs a group that protects new instances.
+func (m *Machine) mayClear() bool {
+	settings := m.group.known()
+	return m.cfg.Protection.Mode == config.ModeAlways ||
+		(m.group.settled() && (!settings.ECSManaged || !settings.ProtectsNewInstances))
+}
+
+// awaitsSettings reports whether only the group's settings keep an idle instance protected.
+func (m *Machine) awaitsSettings() bool {
+	return m.state.Claim != Unclaimed && m.protection.flag != flagOff && m.jobs.working == 0 &&
+		!m.awaited() && !m.lingering() && !m.mayClear() && (m.protection.shown || m.state.Claim == ClaimSet)
 }
 
 // lingering reports whether an idle instance keeps its protection for now.
 func (m *Machine) lingering() bool {
-	serving := m.State() == api.Serving
-	if m.protection.orphaned {
-		// Holders reconnect at once, but a job with a ttl may be running unknown to us.
-		hold := reconnectWindow
-		if serving {
-			hold = lostNotice
-		}
-		if !m.reached(m.jobs.lostAt.Add(hold)) {
-			return true
-		}
+	p, serving := &m.protection, m.State() == api.Serving
+	// Holders reconnect at once, but a job with a ttl may be running unknown to us.
+	hold := reconnectWindow
+	if serving {
+		hold = lostNotice
 	}
-	return serving && !m.reached(m.protection.idleSince.Add(m.cfg.Protection.Linger))
+	return m.jobs.opened.IsZero() || !m.reached(m.jobs.opened.Add(unknownHolderWindow)) || (!p.lostAt.IsZero() && !m.reached(p.lostAt.Add(hold))) ||
+		(serving && !m.reached(p.idleSince.Add(m.cfg.Protection.Linger)))
 }
 
-func (m *Machine) setProtection(on bool) {
-	p := &m.protection
-	p.setting, p.wasSure = on, p.sure
-	p.sure = p.sure && p.protected == on
-	if !on {
-		m.send(&p.call, Unprotect)
-		return
-	}
-	if !m.state.MayBeProtected {
-		m.state.MayBeProtected, m.changed = true, true
-	}
-	m.send(&p.call, Protect)
-}
-
-// ProtectionAnswered reports Protect and Unprotect.
-func (m *Machine) ProtectionAnswered(err error) {
+func (m *Machine) protectionAnswered(err error) {
 	p := &m.protection
 	m.answered(&p.call, err, true)
-	if !errors.Is(err, hooks.ErrWrongState) {
-		m.Fault(problemProtection, err)
-	}
-	if p.setting || err == nil {
+	if p.goal == flagOn || err == nil {
 		p.failure = err
-	}
-	own, opposite := &p.strayOff, &p.strayOn
-	if p.setting {
-		own, opposite = opposite, own
 	}
 	switch {
 	case err == nil:
-		p.sure = true
-		m.showProtected(p.setting)
-		if !p.sent.Before(*opposite) {
-			*opposite = time.Time{}
+		p.flag = p.goal
+		m.showProtected(p.goal == flagOn)
+		if overtaken := p.stray(p.goal.opposite()); !p.sent.Before(*overtaken) {
+			*overtaken = time.Time{}
 		}
-		if !p.setting && p.strayOn.IsZero() && m.state.MayBeProtected {
-			m.state.MayBeProtected, m.changed = false, true
+		if p.goal == flagOff && p.strayOn.IsZero() {
+			m.state.Claim = ClaimOwned
 		}
 	case errors.Is(err, hooks.ErrWrongState):
-		p.sure, m.group.stale = false, true
+		p.flag = flagUnknown
+		m.whereabouts.raise(mayHaveMoved)
+		return
 	case cloud.Rejected(err):
-		p.sure = p.wasSure
-	default:
-		*own = m.now().Add(lateArrival)
+		p.flag = p.before
+	default: // it may have worked, or may yet
+		*p.stray(p.goal) = m.now().Add(lateArrival)
+		if p.flag = p.before; p.flag != p.goal {
+			p.flag = flagUnknown
+		}
 	}
+	m.fault(problemProtection, err)
 }
 
-// protectionRead takes in what a look-up, sent at the given time, showed. That can
-// raise doubt but confirms nothing, since it may be older than our last call.
+// protectionRead takes in what a look-up, sent at the given time, showed. It can lag behind
+// our own calls, so once one may have been made it raises doubt but confirms nothing.
 func (m *Machine) protectionRead(protected bool, sent time.Time) {
-	p := &m.protection
+	p, read := &m.protection, flagOff
+	if protected {
+		read = flagOn
+	}
 	if p.busy || sent.Before(p.ended) {
 		return
 	}
-	p.orphaned = p.orphaned || (protected && p.sent.IsZero() && !m.jobs.lostAt.IsZero())
-	if protected != p.protected {
-		p.sure = false
-		m.showProtected(protected)
+	m.showProtected(protected)
+	switch untouched := p.sent.IsZero() && m.state.Claim != ClaimSet; {
+	case untouched && !protected:
+		p.flag, p.lostAt = read, time.Time{}
+	case untouched && p.lostAt.IsZero() && m.place() != api.PlaceLaunching, !protected && m.state.Claim != ClaimSet:
+		p.flag = read
+	case p.flag != read:
+		p.flag = flagUnknown
 	}
-	p.sure = p.sure || (!protected && !m.state.MayBeProtected)
 }
 
 func (m *Machine) showProtected(protected bool) {
-	if m.protection.protected == protected {
+	if m.protection.shown == protected {
 		return
 	}
-	m.protection.protected = protected
+	m.protection.shown = protected
 	message := "scale-in protection is off"
 	if protected {
 		message = "scale-in protection is on"

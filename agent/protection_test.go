@@ -37,12 +37,14 @@ func TestOverlappingJobsShareOneProtection(t *testing.T) {
 	})
 }
 
-func TestIdleInstanceCallsAWSOnlyAtItsStartAndIMDSUnderFourTimesASecond(t *testing.T) {
+func TestIdleInstanceOnlyRereadsItsEntryAndPollsIMDSUnderFourTimesASecond(t *testing.T) {
 	tell(t, func(s *story) {
 		s.start()
+		s.pass(time.Second)
 		s.expectCalls("aws", 3)
-		s.pass(10 * time.Minute)
-		s.expectCalls("aws", 3)
+		s.pass(10*time.Minute - time.Second)
+		s.expectCalls("aws", 2+s.Count(describe))
+		s.expect(s.Count(describe) >= 6 && s.Count(describe) <= 7, "a re-read about every two minutes")
 		s.expect(s.Count("imds") < 4*600 && s.Count(spotPath) >= 2*600, "two Spot polls a second, and under four requests")
 	})
 }
@@ -299,9 +301,9 @@ func TestJobBelongsToItsUser(t *testing.T) {
 		s.expect(err == nil, "a grant")
 		_, _, err = daemon.StartJob(s.Context(), 1001, "build", hour)
 		s.expect(api.Refused(err, api.CodeForbidden), "another user not to renew it")
-		s.expect(api.Refused(daemon.EndJob(1001, "build"), api.CodeForbidden), "another user not to end it")
-		s.expect(daemon.EndJob(0, "build") == nil && len(s.status().Jobs) == 0, "root to end it")
-		s.expect(daemon.EndJob(1001, "build") == nil, "ending it twice to be fine")
+		s.expect(api.Refused(daemon.EndJob(1001, "build", api.JobEnd{}), api.CodeForbidden), "another user not to end it")
+		s.expect(daemon.EndJob(0, "build", api.JobEnd{}) == nil && len(s.status().Jobs) == 0, "root to end it")
+		s.expect(daemon.EndJob(1001, "build", api.JobEnd{}) == nil, "ending it twice to be fine")
 	})
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/config"
@@ -20,24 +21,18 @@ const (
 	censusGap = 500 * time.Millisecond
 )
 
-// HintSeen says that IMDS shows a rebalance notice.
-func (m *Machine) HintSeen() {
-	if m.state.Hint != nil {
+func (e HintRead) apply(m *Machine) {
+	if !e.Shown {
+		m.state.Hint = nil
+	}
+	if !e.Shown || !m.identified() || m.state.Hint != nil {
 		return
 	}
 	m.census = call{busy: m.census.busy, chance: m.chance.Float64()}
 	delay := time.Duration(m.chance.Float64() * float64(m.cfg.Rebalance.Spread))
 	oldEnough := when.Earliest(m.state.Instance.Started, m.now()).Add(minimumAge)
 	m.state.Hint = &Hint{Seen: m.now(), Replace: when.Latest(m.now(), oldEnough).Add(delay)}
-	m.changed = true
 	m.announceNotice(drain.Rebalance, time.Time{})
-}
-
-// HintGone says that IMDS shows no rebalance notice.
-func (m *Machine) HintGone() {
-	if m.state.Hint != nil {
-		m.state.Hint, m.changed = nil, true
-	}
 }
 
 func (m *Machine) advanceRebalance() {
@@ -49,7 +44,7 @@ func (m *Machine) advanceRebalance() {
 	case config.RebalancePause:
 		m.pause(true)
 	case config.RebalanceAuto:
-		if m.group.CapacityRebalance && m.reached(m.nextCensus()) && m.due(&m.census, inBackground) {
+		if m.group.known().CapacityRebalance && m.reached(m.nextCensus()) && m.due(&m.census, inBackground) {
 			m.send(&m.census, TakeCensus)
 		}
 	case config.RebalanceReplace:
@@ -64,46 +59,44 @@ func (m *Machine) advanceRebalance() {
 	}
 	// A hint often leads nowhere, and a paused instance is billed all the same.
 	if m.paused() && m.jobs.working == 0 &&
-		m.reached(when.Latest(hint.Paused, m.protection.idleSince).Add(m.cfg.Rebalance.IdleLimit)) {
+		m.reached(when.Latest(hint.Paused, m.protection.idleSince).Add(m.cfg.Rebalance.PauseLimit())) {
 		m.spendHint()
 	}
 }
 
 func (m *Machine) nextCensus() time.Time {
-	round := time.Duration(max(m.group.Desired-1, 0)) * censusGap
+	round := time.Duration(max(m.group.known().Desired-1, 0)) * censusGap
 	if m.census.ended.IsZero() {
 		return m.state.Hint.Seen.Add(time.Duration(m.census.chance * float64(round)))
 	}
-	return m.census.after(max(censusInterval, round))
+	return m.census.within(max(censusInterval, round) * 4 / 3)
 }
 
-// CensusTaken reports TakeCensus.
-func (m *Machine) CensusTaken(found hooks.Group, err error) {
+// censusTaken pauses the instance if the group can do without it. A weighted group can rest
+// above its desired capacity, but not by a whole instance until a replacement is in service.
+func (m *Machine) censusTaken(found hooks.Group, err error) {
 	m.answered(&m.census, err, true)
 	if err != nil {
 		return
 	}
-	m.group.Group = found
+	m.group.settings = &found
 	if hint := m.state.Hint; hint != nil && !hint.Spent {
-		m.pause(found.CapacityRebalance && found.InService > found.Desired)
+		m.pause(found.CapacityRebalance && found.Others >= found.Desired)
 	}
 }
 
 func (m *Machine) paused() bool { return m.state.Hint != nil && !m.state.Hint.Paused.IsZero() }
 
 func (m *Machine) pause(on bool) {
-	if on == m.paused() {
-		return
-	}
-	m.state.Hint.Paused, m.changed = time.Time{}, true
-	if on {
-		m.state.Hint.Paused = m.now()
+	if hint := m.state.Hint; on {
+		hint.Paused = cmp.Or(hint.Paused, m.now())
+	} else {
+		hint.Paused = time.Time{}
 	}
 }
 
 func (m *Machine) spendHint() {
-	if m.state.Hint != nil {
-		m.pause(false)
-		m.state.Hint.Spent, m.changed = true, true
+	if hint := m.state.Hint; hint != nil {
+		hint.Paused, hint.Spent = time.Time{}, true
 	}
 }

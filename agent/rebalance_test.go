@@ -29,6 +29,7 @@ func TestHintAloneCostsNoWork(t *testing.T) {
 func TestPauseEndsByItselfAndComesOnce(t *testing.T) {
 	tell(t, func(s *story) {
 		s.Config.Rebalance.Action = config.RebalancePause
+		s.CheapPolls()
 		s.start()
 		job := s.job(time.Minute)
 		s.Rebalance()
@@ -37,7 +38,7 @@ func TestPauseEndsByItselfAndComesOnce(t *testing.T) {
 		job.Wait()
 		s.pass(0)
 		s.expectProtected(false)
-		s.pass(10*time.Minute - time.Second)
+		s.pass(130*time.Minute - time.Second)
 		s.expectState(api.Paused)
 		s.pass(time.Second)
 		s.expectState(api.Serving)

@@ -149,6 +149,7 @@ func TestHookThatCapsJobsAtFiftyMinutesIsWarnedOfAtTheStart(t *testing.T) {
 		core, log := observer.New(zap.WarnLevel)
 		s.Log = zap.New(core)
 		s.start()
+		s.pass(time.Second)
 		s.expect(log.FilterMessageSnippet("only 50m0s").Len() == 1, "a warning")
 	})
 }

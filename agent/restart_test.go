@@ -151,7 +151,11 @@ func TestReturnToService(t *testing.T) {
 				test.then(s)
 				s.pass(3 * time.Second)
 				s.expectState(test.want)
-				s.expect(dns.Taken() == (test.want == api.Drained) && len(dns.Runs()) == 1, "one drain, restored only in service")
+				runs := 1
+				if test.want == api.Drained && s.Booted().After(dns.Runs()[0].Started) {
+					runs = 2 // the boot has undone the first
+				}
+				s.expect(dns.Taken() == (test.want == api.Drained) && len(dns.Runs()) == runs, "one drain, restored only in service")
 			})
 		})
 	}

@@ -16,11 +16,7 @@ type State struct {
 	Instance cloud.Instance `json:"instance"`
 	Boot     string         `json:"boot"`
 
-	// OwnsProtection is set once the flag is the daemon's to clear.
-	OwnsProtection bool `json:"owns_protection,omitempty"`
-	// MayBeProtected is set before a call that protects, and cleared once AWS has
-	// confirmed the opposite.
-	MayBeProtected bool `json:"may_be_protected,omitempty"`
+	Claim Claim `json:"claim,omitempty"`
 
 	Target    hooks.Target `json:"target,omitempty"`
 	Hook      *hooks.Hook  `json:"hook,omitempty"` // nil until it has been looked up
@@ -32,14 +28,34 @@ type State struct {
 
 	Drain      *drain.Drain `json:"drain,omitempty"`
 	LastReport *api.Report  `json:"last_report,omitempty"`
-	// Rebooted is set if there has been a boot since the drain began, which has
-	// started again what the drain had stopped.
-	Rebooted bool `json:"rebooted,omitempty"`
 	// Changes is what drains have taken away, oldest first.
 	Changes []Change `json:"changes,omitempty"`
-	// Entered is set once this boot's entry into service has been put among the Changes.
-	Entered bool `json:"entered,omitempty"`
+	// Entries is what steps have done to bring traffic, by their names.
+	Entries map[string]Entry `json:"entries,omitempty"`
 }
+
+// fingerprint changes when the state must be saved. The count of a drain's jobs goes along
+// once a second at most, as it is not worth a write for each of thousands.
+func (s State) fingerprint() []byte {
+	s.LastReport = nil // it changes only along with the drain
+	if s.Drain != nil {
+		s.Drain = new(*s.Drain)
+		s.Drain.Jobs = api.JobsReport{LastEnded: s.Drain.Jobs.LastEnded.Truncate(time.Second)}
+	}
+	encoded, _ := json.Marshal(s) // the store reports a state that cannot be encoded
+	return encoded
+}
+
+// A Claim says how far the scale-in flag is the daemon's.
+type Claim string
+
+// The claims.
+const (
+	Unclaimed  Claim = ""
+	ClaimOwned Claim = "owned" // it is the daemon's to clear
+	// ClaimSet lasts from before a call that protects until AWS has confirmed the opposite.
+	ClaimSet Claim = "set"
+)
 
 // Valid reports whether a state that was read from disk holds together.
 func (s *State) Valid() bool {
@@ -57,11 +73,12 @@ type Job struct {
 	Expires  time.Time    `json:"expires,omitzero"`
 	Held     bool         `json:"held,omitempty"`
 	Consumer bool         `json:"consumer,omitempty"`
+	Grace    api.Duration `json:"grace,omitzero"`
 	Message  *api.Message `json:"message,omitempty"`
 }
 
-// A Departure is one way out of service that Auto Scaling has chosen, to the warm
-// pool or for good. Each opens our hook once.
+// A Departure is one way out of service that Auto Scaling has chosen: to the warm
+// pool, for a new root volume or for good. Each opens our hook once.
 type Departure struct {
 	Target hooks.Target `json:"target"`
 	// Closed is the last moment at which the hook is known not to have been open.
@@ -69,10 +86,20 @@ type Departure struct {
 	Closed time.Time `json:"closed"`
 	// Late is set instead if Closed is only when the departure was found. The hook
 	// may have opened up to a heartbeat timeout before.
-	Late bool `json:"late,omitempty"`
-	Open bool `json:"open,omitempty"`
-	Done bool `json:"done,omitempty"`
+	Late bool      `json:"late,omitempty"`
+	Hook HookState `json:"hook,omitempty"`
 }
+
+// A HookState is how far a departure's hook has come.
+type HookState string
+
+// The states of the hook, in order.
+const (
+	HookAwaited  HookState = ""
+	HookOpen     HookState = "open"
+	HookClosed   HookState = "closed"   // ours is; another's may still hold the instance
+	HookRetained HookState = "retained" // all are, and terminating the instance opens them again
+)
 
 // A Hint is the rebalance notice that IMDS shows.
 type Hint struct {
@@ -94,20 +121,30 @@ type Termination struct {
 	Accepted   bool      `json:"accepted,omitempty"`
 }
 
-// A Change is one step's record of what it took away. One with no DrainID stands
-// for the step's entry into service.
+// A Change is one step's record of what it took away.
 type Change struct {
-	DrainID string          `json:"drain_id,omitempty"`
+	DrainID string          `json:"drain_id"`
 	Reason  drain.Reason    `json:"reason,omitempty"`
 	Step    string          `json:"step"`
 	Type    string          `json:"type"`
 	Record  json.RawMessage `json:"record,omitempty"`
 }
 
+// An Entry is what a step's Enter has saved.
+type Entry struct {
+	Type   string          `json:"type"`
+	Record json.RawMessage `json:"record,omitempty"`
+	// As is the instance that Enter last succeeded for. It is zero while Enter is owed.
+	As cloud.Instance `json:"as,omitzero"`
+}
+
 // Found is what a new process finds in the state folder.
 type Found struct {
 	State *State // nil on a first start
 	Jobs  []Job
+	// Protecting names the instance whose claim was last ClaimSet. It is kept apart from the
+	// state, and so outlasts a full disk and a deleted file.
+	Protecting string
 	// Lost says why something that was saved, or should have been, may be missing.
 	Lost error
 }

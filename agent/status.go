@@ -27,15 +27,15 @@ func (m *Machine) State() api.State {
 	}
 }
 
-// StateEvent is the current state as an event. Until IMDS has answered, the state is
-// only assumed, and scripts must not act on it.
+// StateEvent is the current state as an event. Until the instance's place is known, the
+// state is only assumed, and scripts must not act on it.
 func (m *Machine) StateEvent() (event api.Event, known bool) {
 	now := m.Summary()
 	return api.Event{Type: api.EventState, Time: m.now(), State: now.State, Reason: now.Reason, Deadline: now.Deadline, Message: string(now.State)}, m.announced != ""
 }
 
 func (m *Machine) announceState() {
-	if state := m.State(); state != m.announced && m.identified && (!m.notices.awaitingTarget || m.doomed()) {
+	if state := m.State(); state != m.announced && (m.placeSettled() || (m.state.Drain != nil && !m.drainInDoubt())) {
 		m.announced = state
 		event, _ := m.StateEvent()
 		m.publish(event)
@@ -45,8 +45,8 @@ func (m *Machine) announceState() {
 // Summary is the part of the status that costs the same however many jobs there are.
 func (m *Machine) Summary() api.Summary {
 	summary := api.Summary{
-		State: m.State(), InstanceID: m.state.Instance.ID, Group: m.state.Instance.Group,
-		Protected: m.protection.protected, JobCount: m.jobs.working + m.admissions.len(),
+		State: m.State(), InstanceID: m.state.Instance.ID, Group: m.state.Instance.Group, Place: m.place(),
+		Protected: m.protection.shown, JobCount: m.jobs.working + m.waitingJobs.len(),
 		AtRisk: m.state.Hint != nil || m.state.Drain != nil,
 	}
 	if d := m.state.Drain; d != nil {
@@ -64,15 +64,15 @@ func (m *Machine) Summary() api.Summary {
 func (m *Machine) Overview() api.Status {
 	status := api.Status{
 		Summary: m.Summary(), Consumers: len(m.jobs.consumers),
-		Problems: []api.Problem{}, Lifecycle: string(m.group.lifecycle), WaitingFor: m.waitingFor(),
+		Problems: []api.Problem{}, Lifecycle: string(m.whereabouts.lifecycle), WaitingFor: m.waitingFor(),
 	}
 	for _, f := range m.faults {
-		if f.shown {
+		if f.due.IsZero() {
 			status.Problems = append(status.Problems, f.Problem)
 		}
 	}
 	for _, change := range slices.Backward(m.state.Changes) {
-		if m.state.Drain == nil && change.DrainID != "" {
+		if m.state.Drain == nil {
 			status.Restoring = append(status.Restoring, change.Step)
 		}
 	}
@@ -115,12 +115,12 @@ func (m *Machine) waitingFor() string {
 	running := d.Ended.IsZero()
 	add(running && m.jobs.working > 0, "%s", words.Count(m.jobs.working, "job"))
 	add(running && len(m.jobs.consumers) > 0, "open long polls")
-	for _, step := range d.Unfinished() {
+	for _, step := range d.Named(api.StepRunning) {
 		add(true, "step %s", step)
 	}
 	add(d.Phase() == drain.Cordon && m.awaitingBalancers(), "the group's load balancers")
-	add(m.draining.returning > 0, "messages to return")
-	add(m.finished() && m.leaving() && m.state.Departure.Open && m.hookMayBeOurs() && m.departure.firstRefusal.IsZero(), "the hook's completion")
+	add(m.jobs.returning > 0, "messages to return")
+	add(m.finished() && m.hookIs(HookOpen) && m.hookMayBeOurs() && m.departure.firstRefusal.IsZero(), "the hook's completion")
 	add(m.finished() && m.state.Termination != nil && !m.state.Termination.Accepted && !m.state.Target.Terminal(), "termination")
 	return strings.Join(open, ", ")
 }

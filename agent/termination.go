@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/when"
 )
@@ -16,7 +18,7 @@ var terminationBackoff = when.Backoff{First: time.Second, Limit: 30 * time.Secon
 
 func (m *Machine) wishTermination() {
 	if m.state.Termination == nil {
-		m.state.Termination, m.changed = new(Termination), true
+		m.state.Termination = new(Termination)
 		m.termination.misses = 0
 	}
 }
@@ -25,22 +27,21 @@ func (m *Machine) wishTermination() {
 // AWS is not already at it.
 func (m *Machine) advanceTermination() {
 	wish := m.state.Termination
-	if wish == nil || wish.Accepted || !m.finished() || m.state.Target.Terminal() || m.termination.busy {
+	if wish != nil && m.state.Target.Terminal() {
+		m.fault(problemTermination, nil)
 		return
 	}
-	if wish.FirstTried.IsZero() {
-		wish.FirstTried, m.changed = m.now(), true
+	if wish == nil || wish.Accepted || !m.finished() || m.termination.busy {
+		return
 	}
+	wish.FirstTried = cmp.Or(wish.FirstTried, m.now())
 	// Which API to use depends on the group, and not knowing is not being outside one.
-	known := m.state.Instance.Group != "" || m.outside()
+	known := m.state.Instance.Group != "" || m.place() == api.PlaceOutside
 	switch {
 	case m.reached(wish.FirstTried.Add(terminationPatience)):
-		cause := m.termination.err
-		if cause == nil {
-			cause = m.whyUnprotected()
-		}
-		m.fault(problemTermination, fmt.Errorf("the instance could not be terminated, and returns to service: %w", cause), true)
-		m.state.Termination, m.changed = nil, true
+		cause := cmp.Or(m.termination.err, m.whyUnprotected())
+		m.passingProblem(problemTermination, fmt.Errorf("the instance could not be terminated, and returns to service: %w", cause))
+		m.state.Termination = nil
 		m.lapse(drain.Manual)
 		m.lapse(drain.Rebalance)
 	case known && m.due(&m.termination, terminationBackoff):
@@ -48,13 +49,12 @@ func (m *Machine) advanceTermination() {
 	}
 }
 
-// TerminationAnswered reports Terminate.
-func (m *Machine) TerminationAnswered(err error) {
+func (m *Machine) terminationAnswered(err error) {
 	m.answered(&m.termination, err, true)
-	m.Fault(problemTermination, err)
+	m.fault(problemTermination, err)
 	if err != nil {
-		m.group.stale = true // it may have worked, or the group may have changed
+		m.whereabouts.raise(mayHaveMoved) // it may have worked, or the group may have changed
 	} else if wish := m.state.Termination; wish != nil {
-		wish.Accepted, m.changed = true, true
+		wish.Accepted = true
 	}
 }

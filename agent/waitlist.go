@@ -25,7 +25,7 @@ func (w *waitlist) add(a admission) {
 	if w.byClient == nil {
 		w.byClient = map[Client]*list.Element{}
 	}
-	w.byClient[a.client] = w.order.PushBack(a)
+	w.byClient[a.Client] = w.order.PushBack(a)
 }
 
 func (w *waitlist) remove(client Client) (a admission, found bool) {
@@ -43,7 +43,7 @@ func (w *waitlist) serve(all bool, answer func(admission) bool) {
 	for entry := w.order.Front(); entry != nil; {
 		a := entry.Value.(admission)
 		if entry = entry.Next(); answer(a) {
-			w.remove(a.client)
+			w.remove(a.Client)
 		} else if !all {
 			return
 		}

@@ -61,32 +61,53 @@ func (m *Metadata) Get(ctx context.Context, path string) (Item, error) {
 	}
 }
 
-// Identify reads who this instance is. It leaves Group empty: IMDS does not know.
+// Identify reads who this instance is. Group is set only if IMDS shows the instance's tags.
 func (m *Metadata) Identify(ctx context.Context) (Instance, error) {
-	var doc *imds.GetInstanceIdentityDocumentOutput
-	seen, err := m.exchange(ctx, func(ctx context.Context) (err error) {
-		doc, err = m.client.GetInstanceIdentityDocument(ctx, nil)
+	// None of the single paths is worth staying blind to notices for.
+	read := func(path string) string {
+		item, _ := m.Get(ctx, path)
+		return item.Body
+	}
+	instance, err := m.identityDocument(ctx)
+	if err != nil {
+		// All of it but the account and the start has a path of its own.
+		if instance.ID = read("instance-id"); instance.ID != "" {
+			instance.Region = read("placement/region")
+		}
+		if !instance.named() {
+			return Instance{}, err
+		}
+		instance.Zone, instance.Type, instance.PrivateIP = read("placement/availability-zone"), read("instance-type"), read("local-ipv4")
+	}
+	if address, err := netip.ParseAddr(read("public-ipv4")); err == nil {
+		instance.PublicIP = address.String()
+	}
+	instance.OnDemand = read("instance-life-cycle") == "on-demand"
+	instance.Group = read("tags/instance/aws:autoscaling:groupName")
+	return instance, nil
+}
+
+func (m *Metadata) identityDocument(ctx context.Context) (instance Instance, err error) {
+	seen, err := m.exchange(ctx, func(ctx context.Context) error {
+		doc, err := m.client.GetInstanceIdentityDocument(ctx, nil)
+		if err == nil {
+			instance = Instance{
+				ID: doc.InstanceID, Account: doc.AccountID, Region: doc.Region, Zone: doc.AvailabilityZone,
+				Type: doc.InstanceType, PrivateIP: doc.PrivateIP, Started: doc.PendingTime.UTC(),
+			}
+		}
 		return err
 	})
-	if err == nil && (!strings.HasPrefix(doc.InstanceID, "i-") || doc.Region == "") {
+	if err == nil && !instance.named() {
 		err = errors.New("it names no instance id and region")
 	}
 	if err != nil {
 		return Instance{}, fmt.Errorf("read the identity document from IMDS: %w", seen.explain(err))
 	}
-	instance := Instance{
-		ID: doc.InstanceID, Account: doc.AccountID, Region: doc.Region, Zone: doc.AvailabilityZone,
-		PrivateIP: doc.PrivateIP, Started: doc.PendingTime.UTC(),
-	}
-	// Neither of these is worth staying blind to notices for.
-	publicIP, _ := m.Get(ctx, "public-ipv4")
-	purchase, _ := m.Get(ctx, "instance-life-cycle")
-	if _, err := netip.ParseAddr(publicIP.Body); err == nil {
-		instance.PublicIP = publicIP.Body
-	}
-	instance.OnDemand = purchase.Body == "on-demand"
 	return instance, nil
 }
+
+func (i Instance) named() bool { return strings.HasPrefix(i.ID, "i-") && i.Region != "" }
 
 // exchange runs an SDK call, once more if its token was refused, and returns
 // what was last seen on the wire, which the SDK's errors hide.

@@ -1,6 +1,8 @@
 package drain
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,18 +15,20 @@ const (
 	// With less than fullBudget left at the notice, margin and reserves shrink in
 	// proportion.
 	fullBudget = time.Minute
-	// grace is the most that a step gets between being told to wrap up and the end
+	// Grace is the most that a step gets between being told to wrap up and the end
 	// of its slot.
-	grace = 3 * time.Second
+	Grace = 3 * time.Second
 	// queueShare is the most that is kept back for each step that waits, by "after",
 	// behind one that hangs.
 	queueShare = 10 * time.Second
 )
 
 // Cutoff returns when a phase ends at the latest, or zero without a deadline.
-func (d *Drain) Cutoff(phase Phase) time.Time {
+func (d *Drain) Cutoff(phase Phase) time.Time { return d.cutoffs()[phase] }
+
+func (d *Drain) cutoffs() map[Phase]time.Time {
 	if d.Deadline.IsZero() {
-		return time.Time{}
+		return nil
 	}
 	var stop, flush time.Duration
 	if d.HadJobs || d.hasSteps(Stop) {
@@ -36,90 +40,82 @@ func (d *Drain) Cutoff(phase Phase) time.Time {
 	// However large the reserves are set, cordon keeps a tenth of the time.
 	left := max(d.Deadline.Sub(d.Planned), 0).Seconds()
 	scale := min(1, left/fullBudget.Seconds(), 0.9*left/(margin+stop+flush).Seconds())
-
-	reserved := margin
-	switch phase {
-	case Cordon:
-		reserved += flush + stop
-	case Stop:
-		reserved += flush
+	keeping := func(reserved time.Duration) time.Time {
+		return d.Deadline.Add(-time.Duration(scale * float64(reserved)))
 	}
-	return d.Deadline.Add(-time.Duration(scale * float64(reserved)))
+	return map[Phase]time.Time{Cordon: keeping(margin + flush + stop), Stop: keeping(margin + flush), Flush: keeping(margin)}
 }
 
-// hasSteps reports whether any step has, or had, work to do in the phase.
+// hasSteps reports whether any step has work to do in the phase, or had when the time was shared out.
 func (d *Drain) hasSteps(phase Phase) bool {
-	return slices.ContainsFunc(d.plan.Steps, func(spec Spec) bool {
-		step := d.step(spec.Name)
-		lingering := phase == Stop && spec.lingers() && step != nil && !step.Status.Final()
-		return d.applies(&spec) && (spec.Phase == phase || lingering)
+	return slices.ContainsFunc(d.steps, func(s *step) bool {
+		had := s.spec.Phase == phase && !s.Ended.Before(d.Planned)
+		return d.applies(s) && s.spec.runPhase() == phase && (had || !s.Status.Final())
 	})
 }
 
-// A slot is the last moments of a step. All are zero if nothing limits it.
-type slot struct {
-	wrapUp time.Time // its context ends
-	kill   time.Time // Env.Kill ends
-	end    time.Time // the drain goes on without it
+// A Slot is the time that a task has. A zero time does not limit it.
+type Slot struct {
+	Began    time.Time // when its turn came; zero while it works ahead of that
+	WrapUp   time.Time // its context ends
+	Kill     time.Time // Env.Kill ends
+	End      time.Time // it is given up
+	Deadline time.Time // the drain's own
 }
 
-func slotBetween(wrapUp, end time.Time) slot {
-	return slot{wrapUp, end.Add(-end.Sub(wrapUp) / 4), end}
+// SlotOf returns the slot of a task that only its timeout limits.
+func SlotOf(began time.Time, timeout time.Duration) Slot {
+	return Slot{Began: began}.ending(began.Add(timeout), began.Add(timeout+Grace))
 }
 
-// slot returns the limits of a running step within its own phase.
-func (d *Drain) slot(spec *Spec, started time.Time) slot {
-	var limits slot
-	if end := d.Cutoff(spec.Phase); !end.IsZero() {
-		end = end.Add(-d.keptForQueue(spec, end))
-		window := max(end.Sub(when.Latest(started, d.Planned)), 0)
-		limits = slotBetween(end.Add(-min(grace, window/4)), end)
+func (s Slot) ending(wrapUp, end time.Time) Slot {
+	s.WrapUp, s.Kill, s.End = wrapUp, end.Add(-end.Sub(wrapUp)/4), end
+	return s
+}
+
+// slot returns the time that a step's attempt has.
+func (d *Drain) slot(s *step, cutoffs map[Phase]time.Time) Slot {
+	a := s.attempt
+	slot := Slot{Began: a.began, Deadline: d.Deadline}
+	if a.began.IsZero() {
+		return slot
 	}
-	if timeout := started.Add(spec.Timeout); spec.Timeout > 0 && when.Earliest(limits.wrapUp, timeout).Equal(timeout) {
-		limits = slotBetween(timeout, when.Earliest(limits.end, timeout.Add(grace)))
+	if end := cutoffs[a.phase]; !end.IsZero() {
+		end = end.Add(-d.keptForQueue(s, end))
+		window := max(end.Sub(when.Latest(a.began, d.Planned)), 0)
+		slot = slot.ending(end.Add(-min(Grace, window/4)), end)
 	}
-	return limits
+	if timeout := when.Latest(a.began.Add(a.timeout), a.extended); a.timeout > 0 && when.Earliest(slot.WrapUp, timeout).Equal(timeout) {
+		slot = slot.ending(timeout, when.Earliest(slot.End, timeout.Add(Grace)))
+	}
+	return slot
 }
 
 // keptForQueue returns the time before the cut-off that belongs to the steps
 // which wait for this one.
-func (d *Drain) keptForQueue(spec *Spec, cutoff time.Time) time.Duration {
-	if d.behind[spec.Name] == 0 {
+func (d *Drain) keptForQueue(s *step, cutoff time.Time) time.Duration {
+	behind := d.behind[s.attempt.phase]
+	if behind[s.Name] == 0 {
 		return 0
 	}
-	longest := 0
-	for _, other := range d.plan.Steps {
-		if other.Phase == spec.Phase {
-			longest = max(longest, d.behind[other.Name])
-		}
+	start := s.attempt.began
+	if i := slices.Index(Phases, s.attempt.phase); i < len(d.Phases) {
+		start = d.Phases[i].Started
 	}
-	window := max(cutoff.Sub(when.Latest(d.phaseStart(spec.Phase), d.Planned)), 0)
-	return time.Duration(d.behind[spec.Name]) * min(queueShare, window/time.Duration(longest+1))
+	window := max(cutoff.Sub(when.Latest(start, d.Planned)), 0)
+	longest := slices.Max(slices.Collect(maps.Values(behind)))
+	return time.Duration(behind[s.Name]) * min(queueShare, window/time.Duration(longest+1))
 }
 
-// Stragglers returns when the jobs that are still there in the stop phase are
-// killed, and when the drain goes on without them.
-func (d *Drain) Stragglers() (kill, end time.Time) {
-	limits := d.stragglerSlot(1)
-	return limits.kill, limits.end
-}
-
-// lingeringSlot returns the limits of a lingering step in the stop phase. It has
-// half of the time if a step of that phase waits for it.
-func (d *Drain) lingeringSlot(spec *Spec) slot {
-	if slices.ContainsFunc(d.plan.Steps, func(next Spec) bool { return next.Phase == Stop && slices.Contains(next.After, spec.Name) }) {
-		return d.stragglerSlot(2)
+// JobSlot returns when the jobs that outlast cordon are stopped, killed and given up. It
+// is zero while nothing says when cordon ends.
+func (d *Drain) JobSlot() Slot {
+	cutoffs := d.cutoffs()
+	stop := cmp.Or(d.JobsStopped, cutoffs[Cordon])
+	if stop.IsZero() {
+		return Slot{}
 	}
-	return d.stragglerSlot(1)
-}
-
-func (d *Drain) stragglerSlot(shares time.Duration) slot {
-	begun := d.phaseStart(Stop)
-	window := max(when.Earliest(d.Cutoff(Stop), begun.Add(max(d.plan.StopReserve, grace))).Sub(begun), 0) / shares
-	end := begun.Add(window)
-	return slot{begun, end.Add(-min(time.Second, window/8)), end}
-}
-
-func (d *Drain) phaseStart(phase Phase) time.Time {
-	return d.Phases[slices.Index(Phases, phase)].Started
+	window := max(when.Earliest(cutoffs[Stop], stop.Add(max(d.plan.StopReserve, Grace))).Sub(stop), 0)
+	end := stop.Add(window)
+	return Slot{WrapUp: stop, Kill: end.Add(-min(time.Second, window/8)), End: end}
 }

@@ -5,22 +5,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/internal/when"
 )
-
-// SpotWarning is the most time that a Spot notice gives.
-const SpotWarning = 2 * time.Minute
-
-// Shortest is the time that a drain gets when its deadline has just passed.
-const Shortest = 10 * time.Second
-
-// Workable returns the deadline, or the end of the shortest drain if it leaves no time.
-func Workable(deadline, now time.Time) time.Time {
-	if deadline.Sub(now) <= time.Second {
-		return now.Add(Shortest)
-	}
-	return deadline
-}
 
 // A Drain is one drain, from its first notice until the instance is gone or
 // returns to service. Its JSON is all that a restart needs.
@@ -30,11 +15,25 @@ type Drain struct {
 	Planned time.Time `json:"planned"`
 	// HadJobs keeps the stop phase's reserve once a job has needed it.
 	HadJobs bool `json:"had_jobs,omitempty"`
+	// JobsStopped is when the stop phase first began. No job starts after that, even if
+	// a late step takes the drain back to cordon.
+	JobsStopped time.Time `json:"jobs_stopped,omitzero"`
+	// Boot names the boot of the operating system in which the steps had their tries.
+	Boot string `json:"boot,omitempty"`
 
 	plan   *Plan
-	behind map[string]int
-	runs   map[string]*run // the steps launched by this process that are not over
-	orders []Order
+	steps  []*step // those that the plan still has
+	byName map[string]*step
+	behind map[Phase]map[string]int
+	tries  int
+	news   []api.Event
+}
+
+// A step joins a step's config with its line in the report.
+type step struct {
+	spec *Spec
+	*api.StepReport
+	attempt *attempt // nil unless this process has begun the step, and it is not over
 }
 
 // New starts a drain. It does nothing until it has a notice.
@@ -51,31 +50,45 @@ func (d *Drain) Valid() bool {
 			return false
 		}
 	}
-	for i := range d.Steps {
-		if step := &d.Steps[i]; d.step(step.Name) != step || (!d.Ended.IsZero() && step.Status == api.StepRunning) {
+	for i, step := range d.Steps {
+		if d.find(step.Name) != i || (!d.Ended.IsZero() && step.Status == api.StepRunning) {
 			return false
 		}
 	}
 	return d.ID != "" && len(d.Notices) > 0
 }
 
+func (d *Drain) find(name string) int {
+	return slices.IndexFunc(d.Steps, func(step api.StepReport) bool { return step.Name == name })
+}
+
 // Resume takes up a saved drain, under a plan that may have changed. Finished
 // steps stay finished, and unfinished ones will run again.
 func (d *Drain) Resume(plan *Plan, now time.Time) {
-	d.plan, d.behind, d.runs = plan, plan.queuedBehind(), map[string]*run{}
-	for i := range d.Steps {
-		step := &d.Steps[i]
-		switch spec := plan.Spec(step.Name); {
-		case step.Status.Final():
-		case spec == nil || spec.Phase != step.Phase || spec.Type.Name != step.Type:
-			step.Status, step.Detail = api.StepSkipped, "no longer in the config"
-		default:
-			step.Status = api.StepPending
-		}
+	d.plan, d.steps, d.byName, d.behind = plan, nil, map[string]*step{}, map[Phase]map[string]int{}
+	for _, phase := range Phases {
+		d.behind[phase] = plan.queuedBehind(phase)
 	}
 	for _, spec := range plan.Steps {
-		if d.step(spec.Name) == nil && d.Ended.IsZero() && !d.Past(spec.Phase) {
-			d.Steps = append(d.Steps, api.StepReport{Name: spec.Name, Type: spec.Type.Name, Phase: spec.Phase, Status: api.StepPending})
+		if d.find(spec.Name) < 0 {
+			d.Steps = append(d.Steps, unbegun(&spec))
+		}
+	}
+	for i := range d.Steps {
+		line := &d.Steps[i]
+		switch spec := plan.Spec(line.Name); {
+		case spec != nil:
+			if line.Status == api.StepRunning {
+				line.Status = api.StepPending
+			}
+			if line.Status == api.StepPending && d.Complete() {
+				line.Status, line.Detail = api.StepSkipped, "added to the config after the drain"
+			}
+			line.Type, line.Phase = spec.Type.Name, spec.Phase
+			d.byName[line.Name] = &step{spec: spec, StepReport: line}
+			d.steps = append(d.steps, d.byName[line.Name])
+		case !line.Status.Final():
+			line.Status, line.Detail = api.StepSkipped, "no longer in the config"
 		}
 	}
 	// Every cut-off has passed and the instance is still here, so the logs can still
@@ -85,84 +98,78 @@ func (d *Drain) Resume(plan *Plan, now time.Time) {
 	}
 }
 
-// Notify adds a notice, whose deadline may be zero. It reports whether that was
-// news: a repeated notice can only bring its deadline forward.
-func (d *Drain) Notify(reason Reason, deadline, now time.Time) bool {
-	notice := d.Standing(reason)
-	switch {
-	case notice == nil:
-		if d.plan.MaxWait > 0 && reason != Hibernate {
-			deadline = when.Earliest(deadline, now.Add(d.plan.MaxWait))
+func unbegun(spec *Spec) api.StepReport {
+	return api.StepReport{Name: spec.Name, Type: spec.Type.Name, Phase: spec.Phase, Status: api.StepPending}
+}
+
+// InBoot says which boot this is. A new one has started services and logs anew, so
+// what the steps did before it no longer counts.
+func (d *Drain) InBoot(boot string, now time.Time) {
+	if d.Boot != boot {
+		d.Boot, d.JobsStopped = boot, time.Time{}
+		d.oweAgain(now, func(*step) bool { return true })
+	}
+}
+
+// oweAgain gives another try to the chosen steps among those that are over, and takes the
+// drain back as far as what is now owed needs.
+func (d *Drain) oweAgain(now time.Time, chosen func(*step) bool) {
+	first := Phase("")
+	for _, s := range d.steps {
+		if s.Status.Final() && d.applies(s) && chosen(s) {
+			*s.StepReport = unbegun(s.spec)
 		}
-		d.Notices = append(d.Notices, api.Notice{Reason: reason, Seen: now, Deadline: deadline})
-	case when.Earliest(notice.Deadline, deadline).Equal(notice.Deadline):
-		return false
-	default:
-		notice.Deadline = deadline
+		if due := d.due(s); s.Status == api.StepPending && d.applies(s) && (first == "" || before(due, first)) {
+			first = due
+		}
 	}
-	if d.Phase() == Cordon && !d.cordonOnly() {
-		d.Ended = time.Time{} // it was for hibernation, and there is more to do now
+	if !d.Ended.IsZero() && (first != "" || !d.Complete()) {
+		d.reopen(now)
 	}
+	if first != "" && d.Past(first) {
+		d.goBack(now)
+	}
+}
+
+// reopen takes up a drain that had ended. It has met its deadline, so only one that AWS
+// or the operating system still holds it to counts from here on.
+func (d *Drain) reopen(now time.Time) {
+	for i := range d.Notices {
+		switch notice := &d.Notices[i]; {
+		case !notice.Lapsed.IsZero():
+		case notice.Reason == Spot || notice.Reason == Shutdown:
+			notice.Deadline = Workable(notice.Deadline, now)
+		case !notice.Deadline.After(now) || (notice.Reason == Manual && notice.Seen.Before(now)):
+			notice.Deadline = time.Time{}
+		}
+	}
+	d.Ended, d.Deadline, d.HadJobs = time.Time{}, time.Time{}, false
+	d.backTo(d.Phase())
 	d.replan(now)
-	return true
 }
 
-// Lapse withdraws a notice, and its deadline with it. It reports whether there was one.
-func (d *Drain) Lapse(reason Reason, now time.Time) bool {
-	notice := d.Standing(reason)
-	if notice == nil {
-		return false
-	}
-	notice.Lapsed = now
-	if d.Wanted() {
-		d.replan(now)
-	}
-	return true
-}
-
-// replan takes the deadline and the reason from the notices that stand.
-func (d *Drain) replan(now time.Time) {
-	var leading *api.Notice
-	for i := range d.Notices {
-		notice := &d.Notices[i]
-		if notice.Lapsed.IsZero() && (leading == nil || leading.Reason == Hibernate ||
-			!when.Earliest(leading.Deadline, notice.Deadline).Equal(leading.Deadline)) {
-			leading = notice
+// goBack returns to the first phase that still has time, so that late steps keep their
+// order. A step whose own phase is out of time runs in a later one.
+func (d *Drain) goBack(now time.Time) {
+	for _, phase := range Phases {
+		if cutoff := d.Cutoff(phase); d.Past(phase) && (cutoff.IsZero() || cutoff.Sub(now) > time.Second) {
+			d.backTo(phase)
+			return
 		}
 	}
-	if !d.Ended.IsZero() {
-		return // the report is closed
-	}
-	d.Reason = leading.Reason
-	// A notice that was already overdue has had its overtime from Resume.
-	overtime := !leading.Deadline.IsZero() && !leading.Deadline.After(now) && d.Deadline.After(now)
-	if !leading.Deadline.Equal(d.Deadline) && !overtime {
-		d.Deadline, d.Planned = leading.Deadline, now
+}
+
+func (d *Drain) backTo(phase Phase) {
+	if i := slices.Index(Phases, phase); i >= 0 {
+		d.Phases = d.Phases[:i+1]
+		d.Phases[i].Ended = time.Time{}
 	}
 }
 
-// Standing returns the notice with this reason, or nil if there is none or it lapsed.
-func (d *Drain) Standing(reason Reason) *api.Notice {
-	for i := range d.Notices {
-		if notice := &d.Notices[i]; notice.Reason == reason && notice.Lapsed.IsZero() {
-			return notice
-		}
-	}
-	return nil
-}
+// applies reports whether one of the notices that stand calls for the step.
+func (d *Drain) applies(s *step) bool { return d.stands(s.spec.isFor) }
 
-// Wanted reports whether any notice still stands.
-func (d *Drain) Wanted() bool {
-	return slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() })
-}
-
-// cordonOnly reports whether the instance is only going to sleep. Its processes
-// survive that, so nothing is stopped.
-func (d *Drain) cordonOnly() bool {
-	return !slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() && n.Reason != Hibernate })
-}
-
-// Phase returns the latest phase that has begun, or "".
+// Phase returns the phase that the drain is in or ended in, or "".
 func (d *Drain) Phase() Phase {
 	if len(d.Phases) == 0 {
 		return ""
@@ -170,33 +177,19 @@ func (d *Drain) Phase() Phase {
 	return d.Phases[len(d.Phases)-1].Phase
 }
 
-// Past reports whether a later phase than this one has begun.
-func (d *Drain) Past(phase Phase) bool { return len(d.Phases) > slices.Index(Phases, phase)+1 }
+// Past reports whether the drain is in a later phase than this one.
+func (d *Drain) Past(phase Phase) bool { return before(phase, d.Phase()) }
 
 // Complete reports whether the drain has ended after all its phases, which one for
 // hibernation has not.
 func (d *Drain) Complete() bool { return !d.Ended.IsZero() && d.Past(Stop) }
 
-// Unfinished names the steps that are running.
-func (d *Drain) Unfinished() (names []string) {
+// Named returns the names of the steps that have one of these statuses.
+func (d *Drain) Named(statuses ...api.StepStatus) (names []string) {
 	for _, step := range d.Steps {
-		if step.Status == api.StepRunning {
+		if slices.Contains(statuses, step.Status) {
 			names = append(names, step.Name)
 		}
 	}
 	return names
-}
-
-func (d *Drain) step(name string) *api.StepReport {
-	for i := range d.Steps {
-		if d.Steps[i].Name == name {
-			return &d.Steps[i]
-		}
-	}
-	return nil
-}
-
-// applies reports whether one of the drain's notices calls for the step.
-func (d *Drain) applies(spec *Spec) bool {
-	return slices.ContainsFunc(d.Notices, func(n api.Notice) bool { return n.Lapsed.IsZero() && spec.isFor(n.Reason) })
 }

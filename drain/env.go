@@ -60,6 +60,7 @@ type Host interface {
 	Report(ctx context.Context) api.Report
 
 	// Steps call these through the Env's methods.
+	ForgetEntry()
 	Extend(d time.Duration)
 	Problem(err error)
 	Stopped(unit string, pid int)
@@ -109,6 +110,14 @@ func Forget(env *Env) {
 	if env.Saved != nil {
 		env.Saved = nil
 		_ = env.Host.Save(nil) // a record too many only costs a restore that finds nothing to do
+	}
+}
+
+// ForgetEntry drops the record that Enter saved, once Run has undone what it stands for.
+func ForgetEntry(env *Env) {
+	if env.Entry != nil {
+		env.Entry = nil
+		env.Host.ForgetEntry()
 	}
 }
 

@@ -23,26 +23,29 @@ func (p *Plan) Spec(name string) *Spec {
 	return nil
 }
 
-// queuedBehind returns, for each step, the length of the longest chain of steps
-// in its phase that must wait for it.
-func (p *Plan) queuedBehind() map[string]int {
-	behind := make(map[string]int, len(p.Steps))
-	var measure func(spec *Spec) int
-	measure = func(spec *Spec) int {
-		if length, done := behind[spec.Name]; done {
-			return length
-		}
-		length := 0
-		for i := range p.Steps {
-			if next := &p.Steps[i]; next.Phase == spec.Phase && slices.Contains(next.After, spec.Name) {
-				length = max(length, 1+measure(next))
+// queuedBehind returns, for each step that works in the phase, the length of the longest
+// chain of steps that must wait for it there.
+func (p *Plan) queuedBehind(phase Phase) map[string]int {
+	waiting := map[string][]string{}
+	for _, spec := range p.Steps {
+		for _, name := range spec.After {
+			if spec.worksIn(phase) && p.Spec(name).worksIn(phase) {
+				waiting[name] = append(waiting[name], spec.Name)
 			}
 		}
-		behind[spec.Name] = length
-		return length
 	}
-	for i := range p.Steps {
-		measure(&p.Steps[i])
+	behind := map[string]int{}
+	var measure func(name string) int
+	measure = func(name string) int {
+		if behind[name] == 0 {
+			for _, next := range waiting[name] {
+				behind[name] = max(behind[name], 1+measure(next))
+			}
+		}
+		return behind[name]
+	}
+	for name := range waiting {
+		measure(name)
 	}
 	return behind
 }
@@ -51,5 +54,20 @@ func (s *Spec) isFor(reason Reason) bool {
 	return len(s.Reasons) == 0 || slices.Contains(s.Reasons, reason)
 }
 
-// lingers reports whether the step may run on from cordon into stop.
-func (s *Spec) lingers() bool { return s.Type.Lingering && s.Phase == Cordon }
+// Quiets reports whether the step has its workload stop taking work in cordon.
+func (s *Spec) Quiets() bool {
+	quieter, ok := s.Step.(Quieter)
+	return ok && quieter.Quiets(s.Phase)
+}
+
+// runPhase returns the phase in which the step's Run is called.
+func (s *Spec) runPhase() Phase {
+	if s.Phase == Cordon && s.Quiets() {
+		return Stop
+	}
+	return s.Phase
+}
+
+func (s *Spec) worksIn(phase Phase) bool {
+	return phase == s.runPhase() || (phase == Cordon && s.Quiets())
+}

@@ -20,9 +20,6 @@ type Type struct {
 	// Early steps are run from the notice on, and learn from Env.Turn when their
 	// phase has reached them. Their timeout counts from then.
 	Early bool
-	// Lingering steps are not killed when cordon runs out of time. Their context
-	// ends then, and Env.Kill near the end of the stop phase.
-	Lingering bool
 	// New returns a step that holds the default options. The config is decoded
 	// into it by its mapstructure tags.
 	New func() Step
@@ -103,7 +100,7 @@ type QueueKeeper interface {
 	Queue() (url string)
 }
 
-// ErrCutOff, wrapped in a step's error, says that it had to force its workload. The
+// ErrCutOff is wrapped in a step's error to say that it had to force its workload. The
 // report then shows the step as cut off.
 var ErrCutOff = errors.New("it had to be forced")
 

@@ -3,10 +3,16 @@
 // drain/steps.
 //
 // A [Drain] only decides. It is told the time and what has finished, and says
-// which steps to start and stop, so all of it can be saved and resumed.
+// which steps should be running, so all of it can be saved and resumed. It is an
+// obligation that stands: a step is owed for as long as a notice calls for it and it
+// has not had its try since the last new notice or boot.
 package drain
 
-import "github.com/lastcalld/lastcall/agent/api"
+import (
+	"slices"
+
+	"github.com/lastcalld/lastcall/agent/api"
+)
 
 // Reasons and phases are part of the API. They are named here too, so that a step needs
 // only this package.
@@ -40,3 +46,6 @@ const (
 
 // Phases lists the phases in the order they run.
 var Phases = []Phase{Cordon, Stop, Flush}
+
+// before reports whether phase a comes before b.
+func before(a, b Phase) bool { return slices.Index(Phases, a) < slices.Index(Phases, b) }

@@ -58,12 +58,21 @@ func (c *Client) Heartbeat(ctx context.Context, group, hook string) error {
 	return classify(err)
 }
 
-// Complete lets the instance go, as far as the named hook is concerned. The result
-// is always CONTINUE, since ABANDON would cut other owners' hooks short.
+// Complete lets the instance go on, as far as the named hook is concerned.
 func (c *Client) Complete(ctx context.Context, group, hook string) error {
+	return c.answer(ctx, group, hook, "CONTINUE")
+}
+
+// Abandon ends the named hook as failed. That cuts other owners' hooks short, and has a
+// group with a retention policy keep the instance.
+func (c *Client) Abandon(ctx context.Context, group, hook string) error {
+	return c.answer(ctx, group, hook, "ABANDON")
+}
+
+func (c *Client) answer(ctx context.Context, group, hook, result string) error {
 	_, err := c.scaling.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
 		AutoScalingGroupName: &group, LifecycleHookName: &hook, InstanceId: &c.instanceID,
-		LifecycleActionResult: aws.String("CONTINUE"),
+		LifecycleActionResult: &result,
 	})
 	return classify(err)
 }

@@ -15,12 +15,16 @@ const (
 	InService  Target = "InService"
 	Terminated Target = "Terminated"
 	Detached   Target = "Detached"
+	Standby    Target = "Standby"
+	// NewRootVolume is our own name for where an instance refresh can send the instance.
+	// Only the API shows that.
+	NewRootVolume Target = "NewRootVolume"
 )
 
 // Known reports whether t is one of the values that AWS documents.
 func (t Target) Known() bool {
 	switch t {
-	case InService, Terminated, Detached, "Standby",
+	case InService, Terminated, Detached, Standby,
 		"Warmed:Stopped", "Warmed:Running", "Warmed:Hibernated", "Warmed:Terminated":
 		return true
 	}
@@ -33,13 +37,22 @@ func (t Target) Terminal() bool { return strings.HasSuffix(string(t), "Terminate
 // Pooled reports whether the instance is in a warm pool, or going to one.
 func (t Target) Pooled() bool { return strings.HasPrefix(string(t), "Warmed:") && !t.Terminal() }
 
+// Like reports whether two targets differ in nothing that matters here.
+func (t Target) Like(other Target) bool {
+	return t == other || (t.Terminal() && other.Terminal()) || (t.Pooled() && other.Pooled())
+}
+
 // Target returns where an instance in this state is heading, as IMDS would say
 // it. Which of the pool's states it will end in cannot be told, and is not needed.
 func (l Lifecycle) Target() Target {
 	state, pooled := strings.CutPrefix(string(l), "Warmed:")
 	switch {
-	case l == "":
+	case l == "", l == rebooting:
 		return ""
+	case strings.HasPrefix(state, "ReplacingRootVolume"):
+		return NewRootVolume
+	case strings.HasSuffix(state, "Standby"):
+		return Standby
 	case strings.HasPrefix(state, "Terminat"):
 		return Terminated
 	case pooled:
@@ -51,8 +64,21 @@ func (l Lifecycle) Target() Target {
 	}
 }
 
+// rebooting is the state in which the old root volume's system goes, and the new one's comes up.
+const rebooting Lifecycle = "ReplacingRootVolume:Proceed"
+
 // Pending reports whether the instance is still on its way into service.
-func (l Lifecycle) Pending() bool { return strings.HasPrefix(string(l), "Pending") }
+func (l Lifecycle) Pending() bool {
+	return strings.HasPrefix(string(l), "Pending") || l == rebooting || l == "RootVolumeReplaced"
+}
+
+// Retained reports whether the group keeps the instance for inspection, as a hook was abandoned.
+func (l Lifecycle) Retained() bool { return strings.HasSuffix(string(l), ":Retained") }
+
+// Final reports whether the instance is past all hooks, and being terminated.
+func (l Lifecycle) Final() bool {
+	return l.Target().Terminal() && l.Stage(Terminated) == Over && !l.Retained()
+}
 
 // A Stage is how far a departure has come, relative to its hooks.
 type Stage int
@@ -70,17 +96,17 @@ const (
 	Over
 )
 
-// Stage places the state on the way to target, which is terminal or pooled.
+// Stage places the state on the way to target, which is out of service.
 func (l Lifecycle) Stage(target Target) Stage {
 	heading := l.Target()
 	switch {
 	case heading == "" || heading == Detached || (heading.Terminal() && target.Pooled()):
 		return Over
-	case heading.Terminal() != target.Terminal() || heading.Pooled() != target.Pooled():
+	case !heading.Like(target):
 		return NotBegun
 	case strings.HasSuffix(string(l), ":Wait"):
 		return Waiting
-	case strings.HasSuffix(string(l), "Terminating"), l == "Warmed:Pending":
+	case strings.HasSuffix(string(l), "Terminating"), l == "Warmed:Pending", l == "ReplacingRootVolume":
 		return Deregistering
 	default:
 		return Over

@@ -44,11 +44,14 @@ type Group struct {
 	ECSManaged           bool
 	CapacityRebalance    bool
 	ProtectsNewInstances bool
+	WarmPool             bool
 	TargetGroupARNs      []string
-	Desired              int
-	// InService is the capacity in service, in the units of Desired. Only Census
-	// counts it.
-	InService int
+	// OtherBalancers names the Classic Load Balancers and VPC Lattice target groups.
+	OtherBalancers []string
+	Desired        int
+	// Others is the capacity that other instances have in service, in the units of
+	// Desired. Only Census counts it.
+	Others int
 }
 
 // Group reads a group's settings, at a cost that does not grow with its size.
@@ -79,14 +82,23 @@ func (c *Client) describeGroup(ctx context.Context, name string, withInstances b
 		}),
 		CapacityRebalance:    aws.ToBool(found.CapacityRebalance),
 		ProtectsNewInstances: aws.ToBool(found.NewInstancesProtectedFromScaleIn),
+		WarmPool:             found.WarmPoolConfiguration != nil,
 		TargetGroupARNs:      found.TargetGroupARNs,
 		Desired:              int(aws.ToInt32(found.DesiredCapacity)),
 	}
+	for _, name := range found.LoadBalancerNames {
+		group.OtherBalancers = append(group.OtherBalancers, "Classic Load Balancer "+name)
+	}
+	for _, source := range found.TrafficSources {
+		if aws.ToString(source.Type) == "vpc-lattice" {
+			group.OtherBalancers = append(group.OtherBalancers, "VPC Lattice target group "+aws.ToString(source.Identifier))
+		}
+	}
 	for _, instance := range found.Instances {
-		if instance.LifecycleState == types.LifecycleStateInService {
+		if instance.LifecycleState == types.LifecycleStateInService && aws.ToString(instance.InstanceId) != c.instanceID {
 			weight := 1
 			_, _ = fmt.Sscan(aws.ToString(instance.WeightedCapacity), &weight) // absent without weights
-			group.InService += weight
+			group.Others += weight
 		}
 	}
 	return group, nil

@@ -56,18 +56,19 @@ const (
 
 // An Event is one line of a stream. Its type says which other fields are set.
 type Event struct {
-	Type      EventType   `json:"type"`
-	Time      time.Time   `json:"time"`
-	Message   string      `json:"message,omitempty"` // the event as a sentence
-	State     State       `json:"state,omitempty"`
-	Reason    Reason      `json:"reason,omitempty"`
-	Deadline  time.Time   `json:"deadline,omitzero"`
-	Until     time.Time   `json:"until,omitzero"`
-	Phase     Phase       `json:"phase,omitempty"`
-	Job       string      `json:"job,omitempty"`
-	Outcome   Outcome     `json:"outcome,omitempty"`
-	Protected *bool       `json:"protected,omitempty"`
-	Step      *StepReport `json:"step,omitempty"`
-	Problem   *Problem    `json:"problem,omitempty"`
-	Report    *Report     `json:"report,omitempty"`
+	Type         EventType   `json:"type"`
+	Time         time.Time   `json:"time"`
+	Message      string      `json:"message,omitempty"` // the event as a sentence
+	State        State       `json:"state,omitempty"`
+	Reason       Reason      `json:"reason,omitempty"`
+	Deadline     time.Time   `json:"deadline,omitzero"`
+	Until        time.Time   `json:"until,omitzero"`
+	Phase        Phase       `json:"phase,omitempty"`
+	Job          string      `json:"job,omitempty"`
+	Outcome      Outcome     `json:"outcome,omitempty"`
+	AlsoFinished int         `json:"also_finished,omitempty"`
+	Protected    *bool       `json:"protected,omitempty"`
+	Step         *StepReport `json:"step,omitempty"`
+	Problem      *Problem    `json:"problem,omitempty"`
+	Report       *Report     `json:"report,omitempty"`
 }

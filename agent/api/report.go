@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -90,4 +91,48 @@ func (r Report) Clone() Report {
 	r.Notices, r.Phases, r.Steps = slices.Clone(r.Notices), slices.Clone(r.Phases), slices.Clone(r.Steps)
 	r.Jobs.CutOff = slices.Clone(r.Jobs.CutOff)
 	return r
+}
+
+// Stopped counts a job as cut off from the moment that it is told to stop.
+func (r *JobsReport) Stopped(id string) {
+	if i, listed := slices.BinarySearch(r.CutOff, id); !listed {
+		r.CutOff = slices.Insert(r.CutOff, i, id)
+	}
+}
+
+// Count adds a job that has ended.
+func (r *JobsReport) Count(id string, outcome Outcome, now time.Time) {
+	switch r.LastEnded = now; outcome {
+	case JobFinished:
+		r.Finished++
+	case JobFailed:
+		r.Failed++
+	case JobLetGo:
+		r.Disconnected++
+	case JobExpired:
+		r.Expired++
+	case JobHandedBack:
+		r.HandedBack++
+		if i, listed := slices.BinarySearch(r.CutOff, id); listed {
+			r.CutOff = slices.Delete(r.CutOff, i, i+1)
+		}
+	default:
+		r.Stopped(id)
+	}
+}
+
+// String words the counts, as in "2 finished, 1 handed back, 0 cut off".
+func (r JobsReport) String() string {
+	text := fmt.Sprint(r.Finished, " finished")
+	for i, n := range []int{r.Failed, r.HandedBack, r.Disconnected, r.Expired} {
+		if n > 0 {
+			text += fmt.Sprint(", ", n, " ", []string{"failed", "handed back", "disconnected", "expired"}[i])
+		}
+	}
+	return fmt.Sprint(text, ", ", len(r.CutOff), " cut off")
+}
+
+// Total counts the jobs, whatever became of them.
+func (r JobsReport) Total() int {
+	return r.Finished + r.Failed + r.HandedBack + r.Disconnected + r.Expired + len(r.CutOff)
 }

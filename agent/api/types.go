@@ -33,6 +33,20 @@ const (
 // States lists every state.
 var States = []State{Waiting, Serving, Paused, Draining, Drained}
 
+// A Place says where the instance is in its Auto Scaling group.
+type Place string
+
+// The places.
+const (
+	PlaceUnknown   Place = "unknown"
+	PlaceOutside   Place = "outside" // it is in no group
+	PlaceLaunching Place = "launching"
+	PlaceInService Place = "in_service"
+	PlaceStandby   Place = "standby"
+	PlacePooled    Place = "pooled" // in a warm pool
+	PlaceLeaving   Place = "leaving"
+)
+
 // A JobRequest is the body of PUT /v1/jobs/{id}. It has a TTL or a hold.
 type JobRequest struct {
 	TTL Duration `json:"ttl,omitzero"`
@@ -62,6 +76,8 @@ type JobEnd struct {
 	Outcome Outcome `json:"outcome,omitempty"`
 	// MessagesReturned counts the SQS messages that the holder returned to their queue.
 	MessagesReturned int `json:"messages_returned,omitempty"`
+	// AlsoFinished counts other pieces of work that finished under this job.
+	AlsoFinished int `json:"also_finished,omitempty"`
 }
 
 // A Message is the SQS message that a job works on.
@@ -92,6 +108,7 @@ type Summary struct {
 	State      State  `json:"state"`
 	InstanceID string `json:"instance_id,omitempty"`
 	Group      string `json:"group,omitempty"`
+	Place      Place  `json:"place,omitempty"`
 	Protected  bool   `json:"protected"`
 	// JobCount counts jobs that run or wait for protection, and no consumers.
 	JobCount int `json:"job_count"`

@@ -57,7 +57,7 @@ func (p *Publisher) Observe(event api.Event) {
 }
 
 // Publish sends samples until ctx ends, and gives report the outcome of each. It
-// sends nothing outside a group or in a warm pool, and returns at once when off.
+// sends nothing outside a group, in a warm pool or in Standby, and returns at once when off.
 func (p *Publisher) Publish(ctx context.Context, cfg aws.Config, report func(error)) {
 	if p.settings.Namespace == "" {
 		return
@@ -86,7 +86,9 @@ func (p *Publisher) Publish(ctx context.Context, cfg aws.Config, report func(err
 func (p *Publisher) sample(ctx context.Context, client *cloudwatch.Client) error {
 	now := p.summary()
 	busy := p.ended.Swap(false) || now.JobCount > 0
-	if now.Group == "" || now.State == api.Waiting {
+	// An instance that can get no work would only lower the group's average.
+	if now.Group == "" || now.State == api.Waiting || now.Place == api.PlacePooled || now.Place == api.PlaceStandby ||
+		(now.Place == api.PlaceLeaving && now.State == api.Drained) {
 		return nil
 	}
 	datum := types.MetricDatum{

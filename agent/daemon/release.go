@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/store"
 	"github.com/lastcalld/lastcall/cloud"
@@ -20,7 +21,7 @@ func Release(ctx context.Context, cfg config.Config, session *cloud.Session) (re
 		return false, fmt.Errorf("%w; try sudo", found.Lost)
 	}
 	saved := found.State
-	if saved == nil || !saved.OwnsProtection || saved.Instance.Group == "" || cfg.Protection.Mode == config.ModeNever {
+	if saved == nil || (saved.Claim == agent.Unclaimed && found.Protecting == "") || saved.Instance.Group == "" || cfg.Protection.Mode == config.ModeNever {
 		return false, nil
 	}
 	folder, err := lockState(cfg.StateDir)

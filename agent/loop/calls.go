@@ -68,39 +68,33 @@ func (l *Loop) renewCredentials() {
 func (l *Loop) call(call agent.Call) {
 	scaling, hook := l.scaling, l.opts.Config.Hook.Name
 	l.tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(l.ctx, cloud.CallTimeout)
+		ctx, cancel := context.WithTimeout(l.ctx, call.Timeout)
 		defer cancel()
 		l.post(attempt(ctx, scaling, call, hook))
 	})
 }
 
-func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook string) agent.Event {
+func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook string) agent.CallAnswered {
+	answer := agent.CallAnswered{Op: call.Op}
 	switch call.Op {
 	case agent.ReadMembership:
-		found, err := scaling.Membership(ctx)
-		return func(m *agent.Machine) { m.MembershipRead(found, err) }
+		answer.Membership, answer.Err = scaling.Membership(ctx)
 	case agent.ReadGroup:
-		found, err := scaling.Group(ctx, call.Group)
-		return func(m *agent.Machine) { m.GroupRead(found, err) }
+		answer.Group, answer.Err = scaling.Group(ctx, call.Group)
 	case agent.ReadHook:
-		found, err := scaling.Hook(ctx, call.Group, hook)
-		return func(m *agent.Machine) { m.HookRead(found, err) }
+		answer.Hook, answer.Err = scaling.Hook(ctx, call.Group, hook)
 	case agent.TakeCensus:
-		found, err := scaling.Census(ctx, call.Group)
-		return func(m *agent.Machine) { m.CensusTaken(found, err) }
+		answer.Group, answer.Err = scaling.Census(ctx, call.Group)
 	case agent.Protect, agent.Unprotect:
-		err := scaling.Protect(ctx, call.Group, call.Op == agent.Protect)
-		return func(m *agent.Machine) { m.ProtectionAnswered(err) }
+		answer.Err = scaling.Protect(ctx, call.Group, call.Op == agent.Protect)
 	case agent.Heartbeat:
-		err := scaling.Heartbeat(ctx, call.Group, hook)
-		return func(m *agent.Machine) { m.HeartbeatAnswered(err) }
+		answer.Err = scaling.Heartbeat(ctx, call.Group, hook)
 	case agent.Complete:
-		err := scaling.Complete(ctx, call.Group, hook)
-		return func(m *agent.Machine) { m.CompletionAnswered(err) }
+		answer.Err = scaling.Complete(ctx, call.Group, hook)
+	case agent.Abandon:
+		answer.Err = scaling.Abandon(ctx, call.Group, hook)
 	case agent.Terminate:
-		err := scaling.Terminate(ctx, call.Group)
-		return func(m *agent.Machine) { m.TerminationAnswered(err) }
-	default:
-		return nil
+		answer.Err = scaling.Terminate(ctx, call.Group)
 	}
+	return answer
 }

@@ -62,7 +62,7 @@ type Options struct {
 type Loop struct {
 	opts    Options
 	machine *agent.Machine
-	inbox   chan agent.Event
+	inbox   chan delivery
 	settled chan struct{}
 	stopped chan struct{}
 	woke    chan struct{}
@@ -74,14 +74,20 @@ type Loop struct {
 	tasks        sync.WaitGroup
 	aws          aws.Config
 	scaling      *hooks.Client
-	saveFailed   bool
+	saveErr      error
 	retryingSave bool
-	afterStep    []func()
 	clients      map[agent.Client]*client
 	followers    map[*Stream]struct{}
 	queues       map[string]*queue.Queue
 	kept         map[api.Message]*queue.Lease
-	steps        map[string]*stepTask
+	steps        map[drain.Task]*task
+}
+
+// A delivery is one turn of the loop. Any of its fields may be nil.
+type delivery struct {
+	before func() // runs on the loop first
+	event  agent.Event
+	after  func() // runs on the loop once the event's actions are done
 }
 
 // New returns a Loop that is ready to Run.
@@ -94,10 +100,10 @@ func New(opts Options) *Loop {
 	}
 	l := &Loop{
 		machine: agent.NewMachine(opts.Config, opts.Boot, opts.Found, opts.Chance, time.Now()),
-		inbox:   make(chan agent.Event), settled: make(chan struct{}), stopped: make(chan struct{}), woke: make(chan struct{}, 1),
+		inbox:   make(chan delivery), settled: make(chan struct{}), stopped: make(chan struct{}), woke: make(chan struct{}, 1),
 		aws:     opts.Session.AWS(""), // a job's message cannot wait until the instance is known
 		clients: map[agent.Client]*client{}, followers: map[*Stream]struct{}{},
-		queues: map[string]*queue.Queue{}, kept: map[api.Message]*queue.Lease{}, steps: map[string]*stepTask{},
+		queues: map[string]*queue.Queue{}, kept: map[api.Message]*queue.Lease{}, steps: map[drain.Task]*task{},
 	}
 	opts.Found = agent.Found{}
 	l.opts = opts
@@ -114,23 +120,23 @@ func (l *Loop) Run(ctx context.Context) {
 
 	imds := &watcher.Watcher{
 		NewReader: l.opts.NewReader, Host: l.opts.Host, Interval: l.opts.Config.IMDS.Interval,
-		Report:  func(event agent.Event) { l.post(event) },
+		Report:  l.post,
 		Woke:    l.renewCredentials,
-		Settled: func() { l.post(func(*agent.Machine) { l.thenOnLoop(func() { close(l.settled) }) }) },
+		Settled: func() { l.deliver(delivery{after: func() { close(l.settled) }}) },
 	}
 	l.tasks.Go(func() { imds.Run(l.ctx) })
 
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ctx.Err() == nil {
-		var event agent.Event
+		var next delivery
 		select {
-		case event = <-l.inbox:
+		case next = <-l.inbox:
 		case <-timer.C:
 		case <-ctx.Done():
 			return
 		}
-		if wake := l.step(event); wake.IsZero() {
+		if wake := l.step(next); wake.IsZero() {
 			timer.Stop()
 		} else {
 			timer.Reset(time.Until(wake))
@@ -138,24 +144,29 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-func (l *Loop) step(event agent.Event) (wake time.Time) {
-	actions, wake := l.machine.Step(time.Now(), event)
+func (l *Loop) step(next delivery) (wake time.Time) {
+	if next.before != nil {
+		next.before()
+	}
+	actions, wake := l.machine.Step(time.Now(), next.event)
 	if summary := l.machine.Summary(); summary != *l.summary.Load() {
 		l.summary.Store(new(summary))
 	}
 	for _, action := range actions {
 		l.perform(action)
 	}
-	for _, then := range l.afterStep {
-		then()
+	if next.after != nil {
+		next.after()
 	}
-	l.afterStep = nil
 	return wake
 }
 
 func (l *Loop) stop(callOff context.CancelCauseFunc) {
 	close(l.stopped)
 	callOff(drain.ErrCalledOff)
+	for _, running := range l.steps {
+		running.stop(drain.ErrCalledOff)
+	}
 	for _, c := range l.clients {
 		c.close()
 	}
@@ -177,6 +188,7 @@ func (l *Loop) perform(action agent.Action) {
 	switch action := action.(type) {
 	case agent.Save:
 		l.save(action)
+		l.shareReport()
 	case agent.Connect:
 		l.connect(action.Instance)
 	case agent.Publish:
@@ -195,45 +207,39 @@ func (l *Loop) perform(action agent.Action) {
 		l.keep(action.Message)
 	case agent.ReleaseMessage:
 		l.release(action)
-	case agent.OrderStep:
-		l.orderStep(action)
-	case agent.CallOff:
-		l.callOff()
-	case agent.Restore:
-		l.restore(action)
+	case agent.StartTask:
+		l.startTask(action)
+	case agent.MoveTask:
+		l.steps[action.Task].move(action.Slot)
+	case agent.StopTask:
+		l.stopTask(action)
 	}
 }
 
-// post hands the loop an event, and reports false if it has stopped. The loop's own
+// deliver gives the loop a turn, and reports false if it has stopped. The loop's own
 // goroutine must not call it.
-func (l *Loop) post(event agent.Event) bool {
+func (l *Loop) deliver(next delivery) bool {
 	select {
-	case l.inbox <- event:
+	case l.inbox <- next:
 		return true
 	case <-l.stopped:
 		return false
 	}
 }
 
-// thenOnLoop, called in an event, runs then once the event's actions are done.
-func (l *Loop) thenOnLoop(then func()) { l.afterStep = append(l.afterStep, then) }
+func (l *Loop) post(event agent.Event) { l.deliver(delivery{event: event}) }
 
 // apply is post, and returns only once the event's effects are saved. look, unless
-// nil, sees the machine as the event has left it.
-func (l *Loop) apply(event agent.Event, look func(*agent.Machine)) error {
+// nil, runs on the loop then.
+func (l *Loop) apply(event agent.Event, look func()) error {
 	done := make(chan struct{})
-	posted := l.post(func(m *agent.Machine) {
-		if event != nil {
-			event(m)
+	delivered := l.deliver(delivery{event: event, after: func() {
+		if look != nil {
+			look()
 		}
-		l.thenOnLoop(func() {
-			if look != nil {
-				look(m)
-			}
-			close(done)
-		})
-	})
-	if !posted {
+		close(done)
+	}})
+	if !delivered {
 		return ErrStopped
 	}
 	<-done
@@ -242,25 +248,24 @@ func (l *Loop) apply(event agent.Event, look func(*agent.Machine)) error {
 
 // save stores a change. If the disk refuses, all goes on from memory.
 func (l *Loop) save(change agent.Save) {
-	err := l.opts.Store.Save(change)
-	if failed := err != nil; failed != l.saveFailed {
-		l.saveFailed = failed
-		l.tasks.Go(func() {
-			l.post(func(m *agent.Machine) {
-				if l.saveFailed == failed {
-					m.Fault(agent.ProblemState, err)
-				}
-			})
-		})
-	}
-	if err != nil && !l.retryingSave {
+	l.saveErr = l.opts.Store.Save(change)
+	if l.saveErr != nil && !l.retryingSave {
 		l.retryingSave = true
-		l.tasks.Go(func() {
-			when.Sleep(l.ctx, saveRetry)
-			l.post(func(*agent.Machine) {
-				l.retryingSave = false
-				l.save(agent.Save{})
-			})
-		})
+		l.tasks.Go(l.retrySave)
+	}
+}
+
+// retrySave keeps the problem up, and the attempts, until one has worked.
+func (l *Loop) retrySave() {
+	var err error
+	look := func() { err, l.retryingSave = l.saveErr, l.saveErr != nil }
+	for running := l.apply(nil, look) == nil; running; {
+		if l.Fault(agent.ProblemState, err); err == nil || !when.Sleep(l.ctx, saveRetry) {
+			return
+		}
+		running = l.apply(nil, func() {
+			l.save(agent.Save{})
+			look()
+		}) == nil
 	}
 }

@@ -39,7 +39,7 @@ func (l *Loop) release(release agent.ReleaseMessage) {
 			ctx, cancel := context.WithTimeout(l.ctx, returnPatience)
 			defer cancel()
 			err := lease.Return(ctx, 0)
-			l.post(func(m *agent.Machine) { m.MessageReturned(release.Job, err) })
+			l.post(agent.MessageReturned{Job: release.Job, Err: err})
 		})
 	}
 }

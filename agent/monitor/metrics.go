@@ -94,7 +94,7 @@ func newTally() *tally {
 			t.steps.with(typ.Name, status)
 		}
 	}
-	for _, outcome := range []api.Outcome{api.JobFinished, api.JobLetGo, api.JobExpired, api.JobCutOff} {
+	for _, outcome := range []api.Outcome{api.JobFinished, api.JobFailed, api.JobHandedBack, api.JobLetGo, api.JobExpired, api.JobCutOff} {
 		t.ended.with(outcome)
 	}
 	for _, outcome := range []api.Outcome{api.HookOpen, api.HookHeartbeat, api.HookCompleted} {
@@ -132,6 +132,7 @@ func (t *tally) observe(event api.Event) {
 		t.started.with().Inc()
 	case api.EventJobEnded:
 		t.ended.with(event.Outcome).Inc()
+		t.ended.with(api.JobFinished).Add(event.AlsoFinished)
 	case api.EventJobRefused:
 		t.refused.with().Inc()
 	case api.EventMessage:

@@ -64,7 +64,7 @@ func (h handlers) route(w http.ResponseWriter, r *http.Request, body []byte) err
 	case "PUT /v1/jobs/{id}":
 		return h.lasting(func() error { return h.startJob(w, r, id, body) })
 	case "DELETE /v1/jobs/{id}":
-		return h.endJob(w, r, id)
+		return h.endJob(w, r, id, body)
 	case "GET /v1/status":
 		return answer(w, h.agent.Status)
 	case "GET /v1/report":
@@ -123,8 +123,11 @@ func (h handlers) startJob(w http.ResponseWriter, r *http.Request, id string, bo
 	return nil
 }
 
-func (h handlers) endJob(w http.ResponseWriter, r *http.Request, id string) error {
-	err := h.agent.EndJob(caller(r), id)
+func (h handlers) endJob(w http.ResponseWriter, r *http.Request, id string, body []byte) error {
+	end, err := parse[api.JobEnd](body)
+	if err == nil {
+		err = h.agent.EndJob(caller(r), id, end)
+	}
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ func parse[Request any](body []byte) (request Request, err error) {
 	err = decoder.Decode(&request)
 	wrongType, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
-	case mistyped && (wrongType.Field == "ttl" || wrongType.Field == "within"):
+	case mistyped && slices.Contains([]string{"ttl", "within", "grace"}, wrongType.Field):
 		return request, api.Errorf(api.CodeInvalid, `%q is a duration in quotes, such as "90s" or "6h"`, wrongType.Field)
 	case mistyped && wrongType.Field != "":
 		return request, api.Errorf(api.CodeInvalid, "%q cannot be a JSON %s", wrongType.Field, wrongType.Value)

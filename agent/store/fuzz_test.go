@@ -11,7 +11,6 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/config/loader"
-	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
 )
 
@@ -64,11 +63,11 @@ func live(t *testing.T, cfg config.Config, boot string, found agent.Found) {
 	now, instance := time.Date(2026, 3, 14, 9, 40, 10, 0, time.UTC), found.State.Instance
 	machine := agent.NewMachine(cfg, boot, found, rand.New(rand.NewPCG(1, 2)), now)
 	for _, first := range []agent.Event{
-		func(m *agent.Machine) { m.Identified(instance) },
-		(*agent.Machine).TargetUnreadable, nil, nil, nil,
-		func(m *agent.Machine) { _ = m.RequestDrain(api.DrainRequest{Within: api.Duration(time.Minute)}) }, nil, nil,
-		func(m *agent.Machine) { m.TargetSeen(hooks.InService) },
-		func(m *agent.Machine) { _ = m.Resume() }, nil,
+		agent.Identified{Instance: instance},
+		agent.TargetRead{}, nil, nil, nil,
+		agent.DrainAsked{DrainRequest: api.DrainRequest{Within: api.Duration(time.Minute)}}, nil, nil,
+		agent.TargetRead{Target: hooks.InService},
+		agent.ResumeAsked{}, nil,
 	} {
 		events := []agent.Event{first}
 		for i := 0; i < len(events); i++ {
@@ -94,27 +93,16 @@ func outcome(t *testing.T, action agent.Action) agent.Event {
 		if text, _ := json.Marshal(action.State); action.State != nil && !action.State.Valid() {
 			t.Fatalf("it saves a state that it would not read: %s", text)
 		}
-	case agent.OrderStep:
-		if action.Kind == drain.Begin {
-			return func(m *agent.Machine) { m.StepReturned(action.DrainID, action.Step.Name, nil) }
+	case agent.StartTask:
+		if !action.Slot.Began.IsZero() {
+			return agent.TaskReturned{Task: action.Task}
 		}
-	case agent.Restore:
-		return func(m *agent.Machine) { m.Restored(action.Change, nil) }
 	case agent.ReleaseMessage:
 		if action.Return {
-			return func(m *agent.Machine) { m.MessageReturned(action.Job, nil) }
+			return agent.MessageReturned{Job: action.Job}
 		}
 	case agent.Call:
-		return map[agent.Op]agent.Event{
-			agent.ReadMembership: func(m *agent.Machine) {
-				m.MembershipRead(hooks.Membership{Group: "workers", Lifecycle: "InService"}, nil)
-			},
-			agent.Protect:   func(m *agent.Machine) { m.ProtectionAnswered(nil) },
-			agent.Unprotect: func(m *agent.Machine) { m.ProtectionAnswered(nil) },
-			agent.Heartbeat: func(m *agent.Machine) { m.HeartbeatAnswered(nil) },
-			agent.Complete:  func(m *agent.Machine) { m.CompletionAnswered(nil) },
-			agent.Terminate: func(m *agent.Machine) { m.TerminationAnswered(nil) },
-		}[action.Op]
+		return agent.CallAnswered{Op: action.Op, Membership: hooks.Membership{Group: "workers", Lifecycle: "InService"}}
 	}
 	return nil
 }

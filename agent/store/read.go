@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/lastcalld/lastcall/agent"
@@ -17,6 +19,19 @@ import (
 
 // Read returns what is saved in dir, and changes nothing.
 func Read(dir string) agent.Found {
+	found := readLog(dir)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if id, marked := strings.CutPrefix(entry.Name(), protectingMark); marked {
+			found.Protecting = id
+		} else if entry.Name() == behindMark {
+			found.Lost = cmp.Or(found.Lost, fmt.Errorf("the last daemon could not save all jobs in %s", dir))
+		}
+	}
+	return found
+}
+
+func readLog(dir string) agent.Found {
 	path := filepath.Join(dir, fileName)
 	content, err := os.ReadFile(path)
 	switch {
@@ -50,7 +65,9 @@ func parse(content []byte) (found agent.Found) {
 		case err != nil && !bytes.HasSuffix(line, []byte("\n")):
 			// A write that was cut short was never acted on.
 		case err == nil && r.State != nil && r.State.Valid():
-			found.State = r.State
+			if found.State = r.State; header.Version == 1 {
+				upgrade(r.State, line)
+			}
 		case err == nil && r.Job != nil && r.Job.ID != "":
 			jobs[r.Job.ID] = *r.Job
 		case err == nil && r.Ended != "":

@@ -5,6 +5,8 @@
 // however many jobs there are, and it outlives a crash of the process at once. A
 // background fsync makes the state outlive the machine too, which no job does. When
 // the log has grown it is rewritten and renamed into place.
+//
+// Two empty files, which even a full disk has room for, say what the log may have missed.
 package store
 
 import (
@@ -14,6 +16,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,13 +27,17 @@ import (
 )
 
 // Version is the format's version. Change it with any change to agent.State or
-// agent.Job that an older file would be misread under, and migrate in Read.
-const Version = 1
+// agent.Job that an older file would be misread under, and migrate in upgrade.
+const Version = 2
 
 const (
 	fileName = "state.jsonl"
 	// temporary starts the name of every temporary file, renameio's too.
 	temporary = "." + fileName
+	// protectingMark, with the instance's id, exists while the daemon may have set protection.
+	protectingMark = "protecting-"
+	// behindMark exists while a job with a ttl could not be saved. Other jobs come back by themselves.
+	behindMark = "jobs-not-saved"
 	// slack is how far the log may outgrow twice its live content.
 	slack = 1 << 20
 	// drainSlack replaces it while there is a drain, which has no time for a rewrite's fsync.
@@ -47,12 +54,13 @@ type record struct {
 
 // A Store saves to one folder. It is for one goroutine.
 type Store struct {
-	dir     string
-	log     *os.File // nil when the file is behind, and must be rewritten
-	size    int
-	allowed int   // slack, or drainSlack
-	refusal error // why the last rewrite failed
-	syncing sync.WaitGroup
+	dir        string
+	log        *os.File // nil when the file is behind, and must be rewritten
+	size       int
+	allowed    int    // slack, or drainSlack
+	refusal    error  // why the last rewrite failed
+	protecting string // the id in the protectingMark that exists
+	syncing    sync.WaitGroup
 
 	// The lines that are live, and their size.
 	state []byte
@@ -73,7 +81,7 @@ func Open(dir string) (*Store, agent.Found) {
 	if err := tryWriting(dir); err != nil && found.Lost == nil {
 		found.Lost = fmt.Errorf("the state in %s may be out of date: %w", dir, cause(err))
 	}
-	return &Store{dir: dir, jobs: map[string][]byte{}}, found
+	return &Store{dir: dir, protecting: found.Protecting, jobs: map[string][]byte{}}, found
 }
 
 // keepAside leaves the file in place too, for a process that ends before its first Save.
@@ -107,6 +115,32 @@ func tryWriting(dir string) error {
 // Save stores a change. After a failure nothing is missing once a later Save, even
 // of no change, has worked.
 func (s *Store) Save(change agent.Save) error {
+	if state := change.State; state != nil && state.Claim == agent.ClaimSet {
+		s.markProtecting(state.Instance.ID)
+	} else if state != nil {
+		s.markProtecting("")
+	}
+	err := s.write(change)
+	if err != nil && slices.ContainsFunc(change.Jobs, func(c agent.JobChange) bool { return c.Job != nil && !c.Job.Expires.IsZero() }) {
+		s.mark(behindMark)
+	}
+	return err
+}
+
+func (s *Store) markProtecting(id string) {
+	if id == s.protecting {
+		return
+	}
+	_ = os.Remove(filepath.Join(s.dir, protectingMark+s.protecting))
+	if s.protecting = id; id != "" {
+		s.mark(protectingMark + id)
+	}
+}
+
+// mark fails only where the log cannot be written either, and that is reported.
+func (s *Store) mark(name string) { _ = os.WriteFile(filepath.Join(s.dir, name), nil, 0o600) }
+
+func (s *Store) write(change agent.Save) error {
 	if change.Reset {
 		s.closeLog()
 		s.state, s.jobs, s.live = nil, map[string][]byte{}, 0
@@ -177,6 +211,7 @@ func (s *Store) rewrite() error {
 	// Receipt handles are secrets, so the file is the daemon's alone.
 	err = errors.Join(os.MkdirAll(s.dir, 0o700), renameio.WriteFile(path, content.Bytes(), 0o600, renameio.WithTempDir(s.dir), renameio.IgnoreUmask()))
 	if err == nil {
+		_ = os.Remove(filepath.Join(s.dir, behindMark))
 		s.size = content.Len()
 		s.log, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	}

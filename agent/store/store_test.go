@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/cloud"
@@ -85,8 +86,8 @@ func TestADamagedFileIsKeptAsideAndWhatIsReadableIsUsed(t *testing.T) {
 	for _, test := range []struct{ from, to, jobs, lost string }{
 		{`{"job":{"id":"a"`, `{"job":{"id":7`, "b", "line 3 is damaged"},
 		{`"id":"i-1"`, `"id":""`, "a b", "line 2 is damaged"},
-		{`{"version":1}`, "\x00\x00", "", "not a state file"},
-		{`{"version":1}`, `{"version":2}`, "", "from a newer lastcall"},
+		{`{"version":2}`, "\x00\x00", "", "not a state file"},
+		{`{"version":2}`, `{"version":3}`, "", "from a newer lastcall"},
 	} {
 		s, path := withJobs(t)
 		damaged := strings.Replace(contents(t, path), test.from, test.to, 1)
@@ -173,11 +174,15 @@ func TestAVersion1FileIsReadWhole(t *testing.T) {
 	for _, job := range found.Jobs {
 		records[map[string]int{"encode-42": 4, "poll": 5, "build-1": 6}[job.ID]] = record{Job: &job}
 	}
+	if state := found.State; state.Claim != agent.ClaimSet || state.Departure.Hook != agent.HookOpen || state.Drain.Boot != state.Boot {
+		t.Errorf("the state was upgraded to %+v", state)
+	}
+	upgraded := []string{"/state/owns_protection", "/state/may_be_protected", "/state/departure/open", "/state/entered"}
 	for i, read := range records {
 		encoded, _ := json.Marshal(read)
 		again := leaves(encoded)
 		for path, value := range leaves([]byte(lines[i])) {
-			if again[path] != value {
+			if again[path] != value && !slices.Contains(upgraded, path) {
 				t.Errorf("%s was saved as %s and read as %q", path, value, again[path])
 			}
 		}
@@ -203,4 +208,40 @@ func leaves(text json.RawMessage) map[string]string {
 		}
 	}
 	return all
+}
+
+func TestMarksOutlastAFullDiskAndADeletedFile(t *testing.T) {
+	dir := t.TempDir()
+	s, _ := Open(dir)
+	defer s.Close()
+	state := &agent.State{Instance: cloud.Instance{ID: "i-1"}}
+	save := func(change agent.Save, full bool) agent.Found {
+		if full {
+			s.log, _ = os.OpenFile("/dev/full", os.O_WRONLY, 0)
+		}
+		if err := s.Save(change); (err != nil) != full {
+			t.Fatalf("saving gave %v", err)
+		}
+		return Read(dir)
+	}
+	save(agent.Save{Reset: true, State: state}, false)
+
+	state.Claim = agent.ClaimSet
+	if found := save(agent.Save{State: state}, true); found.Protecting != "i-1" || found.State.Claim != agent.Unclaimed || found.Lost != nil {
+		t.Errorf("after a claim that was not saved: %+v", found)
+	}
+	job := []agent.JobChange{{ID: "build", Job: &agent.Job{ID: "build", Expires: time.Now()}}}
+	if found := save(agent.Save{Jobs: job}, false); found.Lost != nil {
+		t.Errorf("after a save that worked: %v", found.Lost)
+	}
+	if found := save(agent.Save{Jobs: job}, true); found.Lost == nil {
+		t.Error("a job with a ttl was lost without a trace")
+	}
+	if _ = os.Remove(filepath.Join(dir, fileName)); Read(dir).Protecting != "i-1" {
+		t.Error("the claim went with the file")
+	}
+	state.Claim = agent.ClaimOwned
+	if found := save(agent.Save{State: state}, false); found.Protecting != "" || found.Lost != nil {
+		t.Errorf("after the release: %+v", found)
+	}
 }

@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -28,7 +29,7 @@ func (w *Watcher) identityPeriod() time.Duration {
 
 func (p *identityPoll) poll(ctx context.Context) {
 	if err := p.identify(ctx, p.reader); err != nil && ctx.Err() == nil {
-		p.Report((*agent.Machine).Unidentified)
+		p.Report(agent.Unidentified{})
 	}
 }
 
@@ -36,7 +37,8 @@ func (w *Watcher) identify(ctx context.Context, reader Reader) error {
 	instance, err := reader.Identify(ctx)
 	w.mu.Lock()
 	before := w.instance
-	sameStart := before.ID == instance.ID && before.Started.Equal(instance.Started)
+	instance.Started = cmp.Or(instance.Started, before.Started) // unknown while the identity document fails
+	sameStart := before.ID == instance.ID && (before.Started.IsZero() || before.Started.Equal(instance.Started))
 	if sameStart && instance.PublicIP == "" {
 		instance.PublicIP = before.PublicIP // its read failed, or DNS still has it
 	}
@@ -52,7 +54,7 @@ func (w *Watcher) identify(ctx context.Context, reader Reader) error {
 		return err
 	}
 	w.onDemand.Store(instance.OnDemand)
-	w.Report(func(m *agent.Machine) { m.Identified(instance) })
+	w.Report(agent.Identified{Instance: instance})
 	if !sameStart {
 		w.life.Add(1)
 	}
@@ -73,7 +75,7 @@ func (w *Watcher) checkWake(ctx context.Context, reader Reader) {
 		// First the new addresses, which a restore needs. If that fails, the next
 		// poll of the identity brings them.
 		_ = w.identify(ctx, reader)
-		w.Report(agent.OnceIdentified((*agent.Machine).Woke))
+		w.Report(agent.Woke{})
 		w.life.Add(1)
 	}
 }

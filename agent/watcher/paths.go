@@ -20,12 +20,8 @@ const (
 type targetPoll struct{ path }
 
 func (p *targetPoll) poll(ctx context.Context) {
-	switch target, news, _ := read(ctx, &p.path, parseTarget); {
-	case !news:
-	case target == "":
-		p.report((*agent.Machine).TargetUnreadable)
-	default:
-		p.report(func(m *agent.Machine) { m.TargetSeen(target) })
+	if target, news, _ := read(ctx, &p.path, parseTarget); news {
+		p.Report(agent.TargetRead{Target: target})
 	}
 }
 
@@ -43,12 +39,8 @@ func (p *hintPoll) poll(ctx context.Context) {
 		p.note(p.name, nil)
 		return
 	}
-	switch hinted, news, err := read(ctx, &p.path, parseHint); {
-	case err != nil || !news:
-	case hinted:
-		p.report((*agent.Machine).HintSeen)
-	default:
-		p.report((*agent.Machine).HintGone)
+	if hinted, news, err := read(ctx, &p.path, parseHint); err == nil && news {
+		p.Report(agent.HintRead{Shown: hinted})
 	}
 }
 
@@ -76,7 +68,7 @@ func (p *maintenancePoll) poll(ctx context.Context) {
 			live = append(live, event)
 		}
 	}
-	p.report(func(m *agent.Machine) { m.MaintenanceSeen(live) })
+	p.Report(agent.MaintenanceRead{Events: live})
 }
 
 // parseMaintenance returns the events that are active.

@@ -47,11 +47,11 @@ func (p *spotPoll) poll(ctx context.Context) {
 	deadline, stale := notice.deadline(time.Now(), p.lastClear, p.awakeSince())
 	switch {
 	case notice.action == "" || stale:
-		p.report((*agent.Machine).SpotGone)
+		p.Report(agent.SpotRead{})
 	case notice.action == "hibernate":
-		p.report((*agent.Machine).HibernateSeen)
+		p.Report(agent.SpotRead{Reason: drain.Hibernate})
 	default:
-		p.report(func(m *agent.Machine) { m.SpotSeen(deadline) })
+		p.Report(agent.SpotRead{Reason: drain.Spot, Deadline: deadline})
 	}
 }
 

@@ -6,7 +6,10 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,6 +59,7 @@ type Watcher struct {
 	// afresh, changed or not.
 	life atomic.Int64
 
+	noting   sync.Mutex // keeps the reports of faults in their order
 	mu       sync.Mutex
 	instance cloud.Instance
 	slept    time.Duration
@@ -119,26 +123,18 @@ func (w *Watcher) repeat(ctx context.Context, period func() time.Duration, poll 
 
 // note records how a read went. IMDS is one problem, however many paths fail.
 func (w *Watcher) note(path string, err error) {
+	w.noting.Lock()
+	defer w.noting.Unlock()
 	w.mu.Lock()
 	_, failed := w.failing[path]
-	if err == nil {
+	if w.failing[path] = err; err == nil {
 		delete(w.failing, path)
-	} else {
-		w.failing[path] = err
 	}
+	fault := agent.Fault{Code: agent.ProblemIMDS, Err: cmp.Or(slices.Collect(maps.Values(w.failing))...)}
 	w.mu.Unlock()
-	if failed == (err != nil) {
-		return
+	if failed != (err != nil) {
+		w.Report(fault)
 	}
-	w.Report(func(m *agent.Machine) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		for _, err := range w.failing {
-			m.Fault(agent.ProblemIMDS, err)
-			return
-		}
-		m.Fault(agent.ProblemIMDS, nil)
-	})
 }
 
 // A path is one item that is polled.
@@ -175,5 +171,3 @@ func read[Value any](ctx context.Context, p *path, parse func(cloud.Item) (Value
 	p.life, p.last = life, seen
 	return value, news, err
 }
-
-func (p *path) report(event agent.Event) { p.Report(agent.OnceIdentified(event)) }

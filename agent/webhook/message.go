@@ -64,8 +64,8 @@ func (m *message) addReport(report *api.Report) (news string) {
 	if report.CalledOff {
 		ending = "was called off"
 	}
-	news = fmt.Sprintf("the %s drain %s after %s; %s finished, %d cut off", report.Reason, ending,
-		report.Ended.Sub(report.Started).Round(time.Second), words.Count(report.Jobs.Finished, "job"), m.JobsCutOff)
+	news = fmt.Sprintf("the %s drain %s after %s; jobs: %s", report.Reason, ending,
+		report.Ended.Sub(report.Started).Round(time.Second), report.Jobs)
 	if len(m.FailedSteps) > 0 {
 		news += "; steps that failed or ran out of time: " + strings.Join(m.FailedSteps, ", ")
 	}

@@ -76,6 +76,9 @@ func (h *Host) Forced() bool { return !h.Ends.IsZero() && !h.Unforced }
 // Save implements drain.Host. The Env already holds the record.
 func (h *Host) Save(json.RawMessage) error { return nil }
 
+// ForgetEntry implements drain.Host. The Env has already dropped the record.
+func (h *Host) ForgetEntry() {}
+
 // Report implements drain.Host.
 func (h *Host) Report(context.Context) api.Report {
 	return api.Report{Reason: drain.Spot, Deadline: h.Ends}

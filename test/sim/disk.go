@@ -18,10 +18,11 @@ type Disk struct {
 	// Delay is how long each save takes. Set it before the daemon starts.
 	Delay time.Duration
 
-	mu      sync.Mutex
-	saved   Image
-	unsaved *Image // what the running daemon would have saved, while the disk is full
-	full    bool
+	mu         sync.Mutex
+	saved      Image
+	unsaved    *Image // what the running daemon would have saved, while the disk is full
+	full       bool
+	protecting string // as agent.Found has it
 }
 
 // An Image is what a disk holds at one moment. The zero value is an empty disk.
@@ -38,6 +39,11 @@ func (d *Disk) Save(change agent.Save) error {
 	time.Sleep(d.Delay)
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if state := change.State; state != nil {
+		if d.protecting = ""; state.Claim == agent.ClaimSet {
+			d.protecting = state.Instance.ID
+		}
+	}
 	if d.full {
 		if d.unsaved == nil {
 			d.unsaved = new(d.saved.clone())
@@ -69,7 +75,7 @@ func (i *Image) apply(change agent.Save) (err error) {
 func (d *Disk) Read() (found agent.Found) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.unsaved = nil
+	d.unsaved, found.Protecting = nil, d.protecting
 	switch {
 	case d.saved.damaged:
 		found.Lost = errors.New("the state file is damaged")
@@ -95,7 +101,7 @@ func (d *Disk) SetFull(full bool) {
 // Damage makes all that is saved unreadable.
 func (d *Disk) Damage() { d.Load(Image{damaged: true}) }
 
-// Erase deletes all that is saved, and leaves no sign that there was anything.
+// Erase deletes the state file.
 func (d *Disk) Erase() { d.Load(Image{}) }
 
 // Image returns what a crash at this moment would leave.

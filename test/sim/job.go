@@ -153,7 +153,7 @@ func (n *Node) work(ctx context.Context, job *Job) {
 	}
 	_ = untilAnswered(ctx, func() error {
 		if daemon := n.Daemon(); daemon != nil {
-			return daemon.EndJob(0, job.ID)
+			return daemon.EndJob(0, job.ID, api.JobEnd{})
 		}
 		return loop.ErrStopped
 	})

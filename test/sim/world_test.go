@@ -91,7 +91,7 @@ func (w *world) configure() {
 			step.Fails = errors.New("it failed")
 		}
 		spec := step.Spec(fmt.Sprint("step-", i), plan.Phase)
-		spec.Type.Early, spec.Type.Lingering = plan.Special && plan.Phase == drain.Flush, plan.Special && plan.Phase == drain.Cordon
+		spec.Type.Early = plan.Special && plan.Phase == drain.Flush
 		if plan.Chained && i > 0 && slices.Index(drain.Phases, w.Steps[i-1].Phase) <= slices.Index(drain.Phases, plan.Phase) {
 			spec.After = []string{fmt.Sprint("step-", i-1)}
 		}

@@ -52,7 +52,7 @@ func rowsOf(report api.Report, runningJobs int, end time.Time) (rows []row) {
 		r := jobsRow(jobs, span{report.Started, end})
 		r.status, r.detail = api.StepRunning, fmt.Sprintf("%d running, %s", runningJobs, r.detail)
 		rows = append(rows, r)
-	case jobs.Finished+len(jobs.CutOff)+jobs.MessagesReturned > 0:
+	case jobs.Total()+jobs.MessagesReturned > 0:
 		rows = append(rows, jobsRow(jobs, span{report.Started, cmp.Or(jobs.LastEnded, end)}))
 	}
 	for _, step := range report.Steps {
@@ -69,14 +69,14 @@ func rowsOf(report api.Report, runningJobs int, end time.Time) (rows []row) {
 
 func jobsRow(jobs api.JobsReport, ran span) row {
 	r := row{name: "jobs", phase: drain.Cordon, status: api.StepDone, ran: ran}
-	r.detail = fmt.Sprintf("%d finished", jobs.Finished)
+	r.detail = strings.TrimSuffix(jobs.String(), ", 0 cut off")
 	if n := len(jobs.CutOff); n > 0 {
 		ids := strings.Join(jobs.CutOff[:min(n, maxNamedJobs)], ", ")
 		if n > maxNamedJobs {
 			ids += ", …"
 		}
 		r.status = api.StepCutOff
-		r.detail += fmt.Sprintf(", %d cut off (%s)", n, ids)
+		r.detail += " (" + ids + ")"
 	}
 	switch n := jobs.MessagesReturned; {
 	case n == 1:

@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/drain"
+)
+
+// A record counts even if the drain has gone on without the step, or is over.
+func (e TaskSaved) apply(m *Machine) {
+	t, spec := m.tasks.running[e.Step], m.plan.Spec(e.Step)
+	switch i := m.findChange(e.Task); {
+	case e.Method == drain.Enter:
+		m.setEntry(e.Step, Entry{Type: spec.Type.Name, Record: e.Record})
+	case i >= 0 && e.Record != nil:
+		m.state.Changes[i].Record = e.Record
+	case i >= 0:
+		m.state.Changes = slices.Delete(m.state.Changes, i, i+1)
+	case e.Record != nil && t != nil:
+		m.state.Changes = append(m.state.Changes, Change{e.DrainID, t.Reason, e.Step, spec.Type.Name, e.Record})
+	}
+}
+
+func (m *Machine) findChange(task drain.Task) int {
+	return slices.IndexFunc(m.state.Changes, func(c Change) bool { return c.DrainID == task.DrainID && c.Step == task.Step })
+}
+
+func (m *Machine) setEntry(step string, entry Entry) {
+	if m.state.Entries == nil {
+		m.state.Entries = map[string]Entry{}
+	}
+	m.state.Entries[step] = entry
+}
+
+// leaveService has the instance enter service anew, when it next can.
+func (m *Machine) leaveService() {
+	for step, entry := range m.state.Entries {
+		entry.As = cloud.Instance{}
+		m.state.Entries[step] = entry
+	}
+}
+
+// serviceTasks lists what brings the instance into service: first the restores, and then
+// each step's entry.
+func (m *Machine) serviceTasks() (tasks []drain.Assignment) {
+	// A step that was called off may still be making the change that is to be undone.
+	for _, t := range m.tasks.running {
+		if t.drains() && !m.stuck(t) {
+			return nil
+		}
+	}
+	if m.whereabouts.polled.IsZero() || m.place() == api.PlacePooled {
+		return nil
+	}
+	m.dropMoot()
+	var failure error
+	var handled []string // steps with a change to undo
+	assign := func(task drain.Task, reason drain.Reason) {
+		began := m.now()
+		if t := m.tasks.running[task.Step]; t != nil && t.Task == task {
+			began = t.Slot.Began
+		}
+		slot := drain.SlotOf(began, max(m.plan.Spec(task.Step).Timeout, drain.DefaultTimeout))
+		tasks = append(tasks, drain.Assignment{Task: task, Reason: reason, Slot: slot})
+		if retry := m.tasks.retries[task]; retry != nil {
+			failure = cmp.Or(failure, fmt.Errorf("step %q: %w", task.Step, retry.err))
+		}
+	}
+
+	// Restores go one at a time, newest first. One that has failed is retried beside the
+	// others, so that it holds up only the traffic that depends on it.
+	turnTaken := false
+	for _, t := range m.tasks.running {
+		turnTaken = turnTaken || (t.Method == drain.Restore && t.stopped.IsZero() && m.tasks.retries[t.Task] == nil)
+	}
+	for _, change := range slices.Backward(m.state.Changes) {
+		task := drain.Task{Step: change.Step, Method: drain.Restore, DrainID: change.DrainID}
+		switch t := m.tasks.running[change.Step]; {
+		case slices.Contains(handled, change.Step):
+		case t != nil && t.Task == task:
+			assign(task, change.Reason)
+		case m.stuck(t), !m.mayRestore(change):
+		case m.tasks.retries[task] != nil:
+			assign(task, change.Reason)
+		case !turnTaken:
+			turnTaken = true
+			assign(task, change.Reason)
+		}
+		handled = append(handled, change.Step)
+	}
+	for _, spec := range m.plan.Steps {
+		_, enters := spec.Step.(drain.Enterer)
+		if enters && m.state.Entries[spec.Name].As != m.state.Instance && !slices.Contains(handled, spec.Name) && m.fitForTraffic() {
+			assign(drain.Task{Step: spec.Name, Method: drain.Enter}, "")
+		}
+	}
+	m.fault(problemRestore, failure)
+	return tasks
+}
+
+// mayRestore reports whether a change can be undone yet. Only traffic waits for a launch
+// hook, which may need a service that is to be started.
+func (m *Machine) mayRestore(change Change) bool {
+	switch spec := m.plan.Spec(change.Step); {
+	case spec.Phase != drain.Cordon:
+		return true
+	case stopsWorkload(spec): // such as a consumer, which needs the services that were stopped after it
+		return m.restored(func(spec *drain.Spec) bool { return spec.Phase == drain.Stop })
+	default:
+		return m.fitForTraffic()
+	}
+}
+
+// stopsWorkload reports whether a step takes away a workload, and not its traffic.
+func stopsWorkload(spec *drain.Spec) bool {
+	_, quieter := spec.Step.(drain.Quieter)
+	return quieter || spec.Phase == drain.Stop
+}
+
+// fitForTraffic reports whether the workload is back, and no launch hook is open. IMDS says
+// InService while one is, so Auto Scaling is asked, but its silence holds nothing up.
+func (m *Machine) fitForTraffic() bool {
+	w, place := &m.whereabouts, m.place()
+	asked := place == api.PlaceOutside || w.lookUp.err != nil || m.protection.confirmed() || !w.doubts(mayHaveMoved)
+	return asked && place != api.PlaceLaunching && m.restored(stopsWorkload)
+}
+
+// restored reports whether all that these steps took away is back. A Run that is stuck has
+// not taken it.
+func (m *Machine) restored(among func(*drain.Spec) bool) bool {
+	return !slices.ContainsFunc(m.state.Changes, func(change Change) bool {
+		spec, t := m.plan.Spec(change.Step), m.tasks.running[change.Step]
+		return spec != nil && among(spec) && (!m.stuck(t) || !t.drains())
+	})
+}
+
+// dropMoot forgets the records that no step could use.
+func (m *Machine) dropMoot() {
+	configured := func(step, kind string) bool { return m.plan.Spec(step) != nil && m.plan.Spec(step).Type.Name == kind }
+	maps.DeleteFunc(m.state.Entries, func(step string, entry Entry) bool { return !configured(step, entry.Type) })
+	m.state.Changes = slices.DeleteFunc(m.state.Changes, func(change Change) bool {
+		if !configured(change.Step, change.Type) {
+			m.do(Warn{fmt.Sprintf("what the %s step %q changed cannot be restored: it is no longer in the config", change.Type, change.Step)})
+			return true
+		}
+		_, restores := m.plan.Spec(change.Step).Step.(drain.Restorer)
+		return !restores
+	})
+}
+
+// servedBy records a Restore or an Enter that has worked.
+func (m *Machine) servedBy(t *task) {
+	kind := m.plan.Spec(t.Step).Type.Name
+	if t.Method == drain.Enter {
+		m.setEntry(t.Step, Entry{Type: kind, Record: m.state.Entries[t.Step].Record, As: t.instance})
+		return
+	}
+	TaskSaved{Task: t.Task}.apply(m)
+	m.publish(api.Event{Type: api.EventRestored, Step: &api.StepReport{Name: t.Step, Type: kind, Status: api.StepDone}, Message: "step restored"})
+}
