@@ -32,10 +32,8 @@ type Config struct {
 	Busy        []Probe      `mapstructure:"-"`
 	Ready       []Probe      `mapstructure:"-"`
 	Steps       []drain.Spec `mapstructure:"-"`
-	// Sources names the files and variables that Load read, in order.
-	Sources []string `mapstructure:"-"`
-	// DropIns is the conf.d folder that Load looked in.
-	DropIns string `mapstructure:"-"`
+	Sources     []string     `mapstructure:"-"` // the files and variables that were read, in order
+	DropIns     string       `mapstructure:"-"` // the conf.d folder that was looked in
 }
 
 // Default returns the settings that hold with no config at all.
@@ -62,8 +60,7 @@ type Log struct {
 
 // IMDS is the "imds" section.
 type IMDS struct {
-	// Interval is how often the Spot notice is polled. The other paths follow in
-	// proportion: 2, 4 and 120 times as long.
+	// Interval is how often the Spot notice is polled. Other paths take 2, 4 and 120 times as long.
 	Interval time.Duration `mapstructure:"interval" range:"10ms 30s"`
 }
 

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/internal/words"
@@ -64,6 +65,10 @@ func (s Settings) validateKind() error {
 			return fmt.Errorf("is not a regular expression (%s)", strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 		} else if pattern.MatchString("") {
 			return errors.New("matches even an empty command line, so it would match every process")
+		}
+		// Either slip gives a pattern that never matches, and so protects nothing.
+		if strings.ContainsFunc(s.Process, unicode.IsControl) || strings.ContainsAny(s.Process, "‘’“”") {
+			return errors.New(`has a control character or a curly quote; put it in plain single quotes, as in '\bworker\b'`)
 		}
 	case "http":
 		if u, err := url.Parse(string(s.HTTP)); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {

@@ -112,18 +112,21 @@ func (l *loader) known(entries map[string]value, keys map[string]reflect.StructF
 	for key, v := range entries {
 		if v.field = keys[key]; v.field.Type != nil {
 			values[key] = v
-			continue
+		} else if len(l.problems) < maxListed {
+			l.complain(v, "unknown key%s", suggestKey(key, keys))
 		}
-		hint := words.Suggest(key, slices.Sorted(maps.Keys(keys)))
-		// A setting may have lost its indentation, or have been written with dots.
-		for _, path := range slices.Backward(slices.Sorted(maps.Keys(leaves(reflect.TypeFor[config.Config]())))) {
-			if section, _, _ := strings.Cut(path, "."); keys[section].Type != nil && strings.HasSuffix("."+path, "."+key) {
-				hint = fmt.Sprintf("; did you mean %s: ...%s?", strings.ReplaceAll(path, ".", ": {"), strings.Repeat("}", strings.Count(path, ".")))
-			}
-		}
-		l.complain(v, "unknown key%s", hint)
 	}
 	return values
+}
+
+// suggestKey also finds a setting that has lost its indentation, or was written with dots.
+func suggestKey(key string, keys map[string]reflect.StructField) string {
+	for _, path := range slices.Sorted(maps.Keys(leaves(reflect.TypeFor[config.Config]()))) {
+		if section, _, _ := strings.Cut(path, "."); keys[section].Type != nil && strings.HasSuffix("."+path, "."+key) {
+			return fmt.Sprintf("; did you mean %s: ...%s?", strings.ReplaceAll(path, ".", ": {"), strings.Repeat("}", strings.Count(path, ".")))
+		}
+	}
+	return words.Suggest(key, slices.Sorted(maps.Keys(keys)))
 }
 
 func (l *loader) items(list value, of reflect.Type) (items []value) {
@@ -247,7 +250,7 @@ func (v value) checkText(text string) error {
 		return fmt.Errorf(`%s is not a hook's name; use up to 255 letters, digits, "-", "_" and "/"`, v.quote(text))
 	case key == "cloudwatch.namespace" && text != "" && (!matches(`^[\w./#-][\w./#: -]{0,254}$`) || strings.HasPrefix(text, "AWS/")):
 		return fmt.Errorf(`%s is not a namespace of your own; use up to 255 letters, digits and ".-_/#:", not starting with "AWS/"`, v.quote(text))
-	case (key == "steps.name" || key == "busy.name" || key == "ready.name") && !matches(`^[\pL\pN]\pM{0,4}([\pL\pN_.@ -]\pM{0,4}){0,59}$`):
+	case (key == "steps.name" || key == "busy.name" || key == "ready.name") && (len([]rune(lower(text))) > 60 || !matches(`^[\pL\pN][\pL\pM\pN_.@ -]*$`)):
 		return fmt.Errorf(`%s cannot be a name; use up to 60 letters, digits, spaces and "-_.@", starting with a letter or digit`, v.quote(text))
 	case key == "webhooks.url":
 		if u, err := url.Parse(text); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {

@@ -209,6 +209,7 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		"socket: /" + strings.Repeat("x", 107): `is 108 bytes long`,
 		"log: {}\nLog: {}":                     `c.yaml:2: log: is set twice, first on line 1`,
 		"log: {}\n---\nhook: {}":               `c.yaml:2: a second YAML document`,
+		"```yaml\nlog: {}\n```":                "remove any ``` line",
 		"log:\n\tlevel: info":                  `indent with spaces`,
 		"# caf\xe9\nlog: {}":                   `save the file as UTF-8`,
 		"socket:\u00a0/s\nlog: {}":             `no-break space on line 1`,

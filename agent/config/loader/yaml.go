@@ -73,7 +73,9 @@ func (l *loader) badSyntax(name string, text []byte, err error) {
 	case strings.Contains(cause, "UTF-") || strings.Contains(cause, "control char"):
 		fix = "save the file as UTF-8 text"
 	case strings.Contains(cause, "tab") || strings.Contains(cause, "cannot start any token"):
-		fix = `indent with spaces and not tabs, and quote a value that starts with "@" or "%"`
+		fix = "indent with spaces and not tabs, remove any ``` line, and quote a value that starts with @ or %"
+	case strings.Contains(cause, "escape") || strings.Contains(cause, "hexdecimal"):
+		fix = `put a value that has a backslash in single quotes`
 	case strings.Contains(cause, "unknown anchor"): // yaml's own words would show the value
 		cause, fix = "an alias has no anchor", `quote a value that starts with "*"`
 	case pasted:
