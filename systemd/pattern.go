@@ -43,38 +43,60 @@ func (p Pattern) Matches(u Unit) bool {
 	return matches
 }
 
-// States returns the state of the named unit, even if there is no such unit. For a
-// glob it returns those of the matching units that systemd has in memory, by name.
-func (p Pattern) States(ctx context.Context) (states []State, err error) {
+// list returns the named unit, even if there is no such unit. For a glob it returns
+// the matching units that systemd has in memory, by name.
+func (p Pattern) list(ctx context.Context, conn *dbus.Conn) ([]dbus.UnitStatus, error) {
 	if !p.IsGlob() {
-		return States(ctx, Unit(p))
+		return conn.ListUnitsByNamesContext(ctx, []string{string(p)})
 	}
+	listed, err := conn.ListUnitsByPatternsContext(ctx, nil, []string{string(p)})
+	slices.SortFunc(listed, func(a, b dbus.UnitStatus) int { return strings.Compare(a.Name, b.Name) })
+	return listed, err
+}
+
+// states returns the states of the listed units that pick accepts. Reading a state
+// costs far more than listing a unit, which matters to a probe.
+func (p Pattern) states(ctx context.Context, pick func(context.Context, *dbus.Conn, dbus.UnitStatus) bool) (states []State, err error) {
 	err = call(ctx, "look at "+string(p), func(ctx context.Context, conn *dbus.Conn) error {
-		listed, err := conn.ListUnitsByPatternsContext(ctx, nil, []string{string(p)})
+		listed, err := p.list(ctx, conn)
 		if err != nil {
 			return err
 		}
 		var units []Unit
 		for _, unit := range listed {
-			units = append(units, Unit(unit.Name))
+			if pick(ctx, conn, unit) {
+				units = append(units, Unit(unit.Name))
+			}
 		}
-		slices.Sort(units)
 		states, err = readStates(ctx, conn, units)
 		return err
 	})
 	return states, err
 }
 
+// States returns the state of the named unit, even if there is no such unit, or the
+// states of a glob's units.
+func (p Pattern) States(ctx context.Context) ([]State, error) {
+	return p.states(ctx, func(context.Context, *dbus.Conn, dbus.UnitStatus) bool { return true })
+}
+
 // Active reports whether one of the units is active or starting.
-func (p Pattern) Active(ctx context.Context) (bool, error) {
-	states, err := p.States(ctx)
-	return slices.ContainsFunc(states, func(s State) bool { return !s.Down() && !s.Stopping() }), err
+func (p Pattern) Active(ctx context.Context) (active bool, err error) {
+	err = call(ctx, "look at "+string(p), func(ctx context.Context, conn *dbus.Conn) error {
+		listed, err := p.list(ctx, conn)
+		active = slices.ContainsFunc(listed, func(unit dbus.UnitStatus) bool {
+			state := State{Active: unit.ActiveState}
+			return !state.Down() && !state.Stopping()
+		})
+		return err
+	})
+	return active, err
 }
 
 // HasChildren reports whether one of the units has a process besides its main one.
 // A command that systemd runs for the unit, such as ExecStartPre=, does not count.
 func (p Pattern) HasChildren(ctx context.Context) (bool, error) {
-	states, err := p.States(ctx)
+	states, err := p.states(ctx, mayHaveChildren)
 	if err != nil {
 		return false, err
 	}
@@ -88,4 +110,15 @@ func (p Pattern) HasChildren(ctx context.Context) (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+// mayHaveChildren rules out the idle worker: a running service with a single process.
+func mayHaveChildren(ctx context.Context, conn *dbus.Conn, unit dbus.UnitStatus) bool {
+	cgroup, err := conn.GetServicePropertyContext(ctx, unit.Name, "ControlGroup")
+	if err != nil || unit.SubState != "running" {
+		return true
+	}
+	path, _ := cgroup.Value.Value().(string)
+	pids, err := State{cgroup: path}.Processes()
+	return err != nil || len(pids) > 1
 }

@@ -26,8 +26,11 @@ const (
 // slowExit is how long a wait lasts before it shows as a problem.
 var slowExit = 10 * time.Minute
 
-// lookBackoff paces the looks at a workload. The exit of a main process ends a pause early.
-var lookBackoff = when.Backoff{First: 5 * time.Millisecond, Limit: 500 * time.Millisecond}
+// pace spaces out the looks at a workload, and more so for many units, each of which
+// costs systemd work. The exit of a main process ends a pause early.
+func (s *stop) pace() when.Backoff {
+	return when.Backoff{First: 5 * time.Millisecond, Limit: time.Duration(5+len(s.done.Members)) * 100 * time.Millisecond}
+}
 
 // A workload is some units, or a pid file's process.
 type workload interface {
@@ -153,7 +156,7 @@ func (s *stop) quiet(ctx context.Context) error {
 		if !starting {
 			return err
 		}
-		if !lookBackoff.Sleep(ctx, looks) {
+		if !s.pace().Sleep(ctx, looks) {
 			return errors.Join(err, context.Cause(ctx))
 		}
 	}
@@ -186,7 +189,7 @@ func (s *stop) await(ctx, calls context.Context) error {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		}
-		pause, cancel := context.WithTimeout(ctx, lookBackoff.Wait(looks, 1))
+		pause, cancel := context.WithTimeout(ctx, s.pace().Wait(looks, 1))
 		if next.Alive() && next.Wait(pause) == nil {
 			looks = 0
 		} else {
