@@ -19,6 +19,8 @@ type Limit struct {
 	Max, Used int
 }
 
+func (l Limit) String() string { return fmt.Sprintf("%s is %d, with %d in use", l.Name, l.Max, l.Used) }
+
 // Free is how much more it may have.
 func (l Limit) Free() int { return l.Max - l.Used }
 

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/fake"
 )
 
@@ -22,12 +24,47 @@ func TestAHintReachesATrainerInsideAShellAndTheJobGoesOn(t *testing.T) {
 	}
 }
 
-func TestAScriptThatWatchesTheNoticeFileLeavesWithExit75(t *testing.T) {
+func TestTheDaemonLearnsHowEachCommandEnded(t *testing.T) {
 	r := runRig(t)
-	run := r.Start("run", "--", "sh", "-c", `touch ready; until [ -e "$LASTCALL_NOTICE_FILE" ]; do sleep 0.02; done; exit 75`)
+	events := r.Start("events")
+	events.WaitOutput("serving")
+	ends := func(id string, outcome api.Outcome) {
+		t.Helper()
+		events.WaitOutput(fmt.Sprintf(`"job":%q,"outcome":%q`, id, outcome))
+	}
+	r.Run("run", "--id", "good", "--", "true")
+	ends("good", api.JobFinished)
+	r.Run("run", "--id", "bad", "--", "sh", "-c", "exit 75")
+	ends("bad", api.JobFailed)
+
+	told := r.Start("run", "--id", "told", "--", "sh", "-c", "trap 'exit 0' TERM"+untilTold)
 	r.WaitFile("ready")
+	if code := told.Stop().Code; code != 0 {
+		t.Errorf("run exited %d", code)
+	}
+	ends("told", api.JobCutOff)
+
+	left := r.Start("run", "--id", "left", "--", "sh", "-c", `touch up; until [ -e "$LASTCALL_NOTICE_FILE" ]; do sleep 0.02; done; exit 75`)
+	r.WaitFile("up")
 	r.Interrupt(fake.SpotTerminate, fake.SpotWarning)
-	if result := run.Wait(); result.Code != 75 || result.Stderr != "" {
+	ends("left", api.JobHandedBack)
+	if result := left.Wait(); result.Code != 75 || result.Stderr != "" {
 		t.Errorf("run ended with %+v", result)
+	}
+}
+
+func TestAJobThatNeedsMoreGraceThanIsLeftIsStoppedAtOnceAndAlone(t *testing.T) {
+	r := runRig(t)
+	other := r.Start("run", "--", "sh", "-c", untilTold)
+	slow := r.Start("run", "--stop-signal", "USR2", "--grace", "2h", "--", "sh", "-c",
+		"trap 'echo saved; exit' USR2; touch up; while :; do sleep 0.02; done")
+	r.WaitFile("ready")
+	r.WaitFile("up")
+	r.MustRun("drain", "--within", "1h")
+	if result := slow.Wait(); result.Code != 76 || result.Stdout != "saved\n" {
+		t.Errorf("run ended with %+v", result)
+	}
+	if r.WriteFile("finish", ""); other.Wait().Code != 0 {
+		t.Error("the other job was stopped too")
 	}
 }

@@ -2,7 +2,6 @@ package job
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
 	"time"
 
@@ -17,6 +16,8 @@ const (
 	// to need what the others use on average, and at least assumedTasks.
 	startUp      = time.Second
 	assumedTasks = 16
+	// keeperTasks is what a keeper and a small command need. With fewer, Go would crash.
+	keeperTasks = 12
 	// filesPerStart covers a job's hold, its input's pipe, and a call about its message.
 	filesPerStart = 4
 )
@@ -45,5 +46,5 @@ func (r *Runner) Room() (commands int, why string) {
 	if byFiles := (files.Free() - max(files.Max/4, 16)) / filesPerStart; byFiles < commands {
 		commands, tightest = byFiles, files
 	}
-	return max(commands, least), fmt.Sprintf("%s is %d, with %d in use", tightest.Name, tightest.Max, tightest.Used)
+	return max(commands, least), tightest.String()
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // StatusUnfinished is how a command says, after a notice, "give it to someone else".
-const StatusUnfinished = 75
+const StatusUnfinished = keeper.StatusUnfinished
 
 // Stopping says how a job's command hears of a drain.
 type Stopping struct {
@@ -91,6 +91,7 @@ func (r *Runner) Run(j *Job, c Command) (Result, error) {
 	if j.Stopping().Err() != nil {
 		return Result{Exit: keeper.Exit{Status: 128 + int(proc.Term), Told: true}, Stopped: true, Noticed: true}, nil
 	}
+	r.remember(j)
 	defer r.forget(j)
 	input, closeInput, err := openInput(c.Stdin)
 	if err != nil {
@@ -125,7 +126,7 @@ func (r *Runner) Close() {
 }
 
 func (r *Runner) start(j *Job, c Command, input *os.File) (*keeper.Command, error) {
-	running, err := r.admit(j)
+	running, err := r.liveKeeper()
 	if err != nil {
 		return nil, err
 	}
@@ -136,18 +137,31 @@ func (r *Runner) start(j *Job, c Command, input *os.File) (*keeper.Command, erro
 	})
 }
 
-// admit counts the job's command as running, and returns the keeper for it.
-func (r *Runner) admit(j *Job) (_ *keeper.Keeper, err error) {
+// Prepare lets the keeper start up while the caller waits for its job. Run reports any failure.
+func (r *Runner) Prepare() { _, _ = r.liveKeeper() }
+
+func (r *Runner) liveKeeper() (_ *keeper.Keeper, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.keeper != nil && r.keeper.Alive() {
+		return r.keeper, nil
+	}
+	if tasks := proc.TaskLimit(); tasks.Free() < keeperTasks {
+		return nil, fmt.Errorf("%w: %s", ErrNoRoom, tasks)
+	}
+	if r.keeper, err = keeper.Start(r.Background); err == nil {
+		proc.ReserveThreads(4)
+	}
+	return r.keeper, err
+}
+
+func (r *Runner) remember(j *Job) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.started == nil {
 		r.started = map[*Job]time.Time{}
 	}
 	r.started[j] = time.Now()
-	if r.keeper == nil || !r.keeper.Alive() {
-		r.keeper, err = keeper.Start(r.Background)
-	}
-	return r.keeper, err
 }
 
 func (r *Runner) forget(j *Job) {

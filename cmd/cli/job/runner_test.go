@@ -121,6 +121,13 @@ func TestAWriteThatASignalCutShortIsReported(t *testing.T) {
 	}
 }
 
+func TestACommandThatLeavesUnfinishedLeavesNoWriterBehind(t *testing.T) {
+	x := newPuppet(t).run(new(Runner), `(exec 3>watched/state; work) & until [ -s said ]; do sleep 0.02; done; exit 75`)
+	if result := x.wait("working"); result.Status != 75 || !strings.Contains(result.CutWriter, "state open for writing") {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestAForwardedSignalIsLookedAheadOfAndAnotherLeavesDoubt(t *testing.T) {
 	daemon := newPuppet(t)
 	forwarded, direct := daemon.run(new(Runner), "work"), daemon.run(new(Runner), "echo $$ >pid; work")

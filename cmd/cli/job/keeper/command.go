@@ -8,6 +8,9 @@ import (
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
+// StatusUnfinished is the exit status of a command that leaves its work to another run.
+const StatusUnfinished = 75
+
 const (
 	// A signal sent to the whole process group or unit reaches the keeper too, and
 	// is then not forwarded. These say how much later, or earlier, than the order
@@ -97,12 +100,16 @@ func (c *command) reaped(pid int, status syscall.WaitStatus) {
 	// interrupted one leaves is unfinished work without protection.
 	switch {
 	case c.stopping != nil:
-	case c.terminated || status.Signaled():
+	case c.terminated, status.Signaled(), c.resultMatters() && (c.told || status.ExitStatus() == StatusUnfinished):
 		c.beginStop(max(Grace, c.spec.Grace))
 	default:
 		c.end()
 	}
 }
+
+// resultMatters reports whether the holder will delete or hand on a message or a
+// checkpoint by the result, which must then be certain and leave nothing at work.
+func (c *command) resultMatters() bool { return c.keeper.background || len(c.spec.WatchDir) > 0 }
 
 // end frees the command's place, ahead of its result.
 func (c *command) end() {
@@ -120,8 +127,7 @@ func (c *command) advance(clock *when.Clock) (finished bool) {
 		}
 		c.end()
 	}
-	// A message or a checkpoint is deleted after an exit 0, so be sure of it.
-	if (c.keeper.background || len(c.spec.WatchDir) > 0) && !clock.Reached(c.over.Add(signalSpread)) {
+	if c.resultMatters() && !clock.Reached(c.over.Add(signalSpread)) {
 		return false
 	}
 	c.witness.dismiss()

@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -46,10 +47,6 @@ func Main() {
 	k := &keeper{
 		holder: holder, signals: signals, background: os.Args[2] == "true",
 		commands: map[int]*command{}, children: map[int]*command{}, received: map[proc.Signal]time.Time{},
-	}
-	if k.background {
-		runtime.GOMAXPROCS(1) // which bounds the threads that it can need
-		proc.ReserveThreads(4)
 	}
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // every supported kernel has it
 	k.serve()
@@ -146,6 +143,7 @@ func (k *keeper) obey(o order) {
 	switch {
 	case o.Start != nil:
 		k.start(o)
+		reserveThreads()
 	case c == nil:
 	case o.Kind == orderNotify:
 		c.notify(proc.Signal(o.Signal))
@@ -155,6 +153,12 @@ func (k *keeper) obey(o order) {
 		c.stop(o.Within)
 	}
 }
+
+// reserveThreads lets the keeper go on when its commands have used up a limit on tasks.
+var reserveThreads = sync.OnceFunc(func() {
+	runtime.GOMAXPROCS(1) // which bounds the threads that it can need
+	proc.ReserveThreads(3)
+})
 
 // note takes a signal that reached the keeper. Nobody aims at the keeper alone, so
 // it was sent to a whole process group or unit, and the commands have it too.
