@@ -7,6 +7,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 // An Action is something that the machine has decided. Where one names an event,
@@ -73,6 +74,8 @@ const (
 	Complete
 	Abandon
 	Terminate
+	ReadLaunchHook
+	CompleteLaunch
 )
 
 // KeepMessage keeps a message invisible until it is released. A repeat changes nothing.
@@ -105,6 +108,12 @@ type StopTask struct {
 	OutOfTime bool
 }
 
+// Look asks a probe once. Looked follows.
+type Look struct{ Probe }
+
+// WatchProcess has ProcessExited follow when the process exits. A repeat changes nothing.
+type WatchProcess struct{ Process proc.ID }
+
 func (Save) action()           {}
 func (Connect) action()        {}
 func (Publish) action()        {}
@@ -118,3 +127,5 @@ func (ReleaseMessage) action() {}
 func (StartTask) action()      {}
 func (MoveTask) action()       {}
 func (StopTask) action()       {}
+func (Look) action()           {}
+func (WatchProcess) action()   {}

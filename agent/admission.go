@@ -56,6 +56,10 @@ func (m *Machine) validate(a admission) *api.Error {
 		return api.Errorf(api.CodeInvalid, "the ttl must be above zero and %.0fh at most; renew the job to go on longer", api.MaxTTL.Hours())
 	case a.Grace < 0 || time.Duration(a.Grace) > api.MaxTTL || (a.Grace > 0 && !a.Hold):
 		return api.Errorf(api.CodeInvalid, `"grace" is for a "hold", and from 0s to %.0fh`, api.MaxTTL.Hours())
+	case a.PID < 0 || (a.PID > 0 && a.Hold):
+		return api.Errorf(api.CodeInvalid, `"pid" is a process's id, for a job with a "ttl"`)
+	case a.Problem != "" && !a.Consumer:
+		return api.Errorf(api.CodeInvalid, `"problem" is for a consumer`)
 	case a.Consumer && (!a.Hold || a.SQS != nil):
 		return api.Errorf(api.CodeInvalid, `a consumer is a "hold" without a message`)
 	case a.SQS == nil:

@@ -75,6 +75,8 @@ func (e CallAnswered) apply(m *Machine) {
 		m.completionAnswered(e.Op, e.Err)
 	case Terminate:
 		m.terminationAnswered(e.Err)
+	case ReadLaunchHook, CompleteLaunch:
+		m.launchAnswered(e)
 	}
 }
 

@@ -13,6 +13,7 @@ func (m *Machine) notify(reason drain.Reason, deadline time.Time) {
 	if m.state.Drain == nil {
 		m.state.Drain = drain.New(m.plan, m.newDrainID(reason), m.state.Instance.ID, m.now())
 		m.state.Drain.Boot = m.boot
+		m.probes.idleFrom = 0
 		m.leaveService()
 	}
 	if m.whereabouts.polled.IsZero() { // the notice is older than this process
@@ -70,7 +71,9 @@ func (m *Machine) holdsPhase(d *drain.Drain) bool {
 	switch d.Phase() {
 	case drain.Cordon:
 		working := len(m.jobs.byID)+m.waitingJobs.len() > 0 || m.ahead(m.jobs.unknownUntil)
-		return (working && !m.jobsStopped()) || m.awaitingBalancers()
+		balancing := m.awaitingBalancers()
+		working = m.awaitingIdleProbes(!working && !balancing && d.Settled()) || working
+		return balancing || (working && !m.jobsStopped())
 	case drain.Stop:
 		return m.jobs.held > 0 && m.ahead(d.JobSlot().End)
 	default:

@@ -8,6 +8,7 @@ import (
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 // An Event is a fact for the machine. Each is plain data, so the same events at the same
@@ -43,6 +44,7 @@ type (
 		Caller
 		ID string
 		api.JobRequest
+		Origin Origin
 	}
 	// JobEnded ends a job. Ending an unknown one is fine.
 	JobEnded struct {
@@ -85,6 +87,14 @@ type (
 		Job string
 		Err error
 	}
+	// Looked reports a Look. With an error there is no answer.
+	Looked struct {
+		Probe
+		Answer bool
+		Err    error
+	}
+	// ProcessExited reports a WatchProcess.
+	ProcessExited struct{ Process proc.ID }
 	// Fault says that something is failing or, with a nil Err, that it works.
 	Fault struct {
 		Code string
@@ -119,6 +129,11 @@ type (
 	TaskExtended struct {
 		drain.Task
 		Until time.Time
+	}
+	// WorkloadStopped names a unit, or else a process, that a step has seen end.
+	WorkloadStopped struct {
+		Unit string
+		PID  int
 	}
 	// TaskTroubled has a step's problem, or nil once that is over.
 	TaskTroubled struct {

@@ -139,3 +139,15 @@ func (m *Machine) tellConsumers() {
 		}
 	}
 }
+
+// consumerProblem returns what a consumer says is wrong with it. Of several, it is always the same one.
+func (m *Machine) consumerProblem() error {
+	said := ""
+	for _, consumer := range m.jobs.consumers {
+		said = max(said, consumer.problem)
+	}
+	if said == "" {
+		return nil
+	}
+	return fmt.Errorf("%.1000s", said)
+}

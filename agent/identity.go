@@ -42,7 +42,7 @@ func (Unidentified) apply(m *Machine) {
 // into the image, and is discarded.
 func (m *Machine) adopt(instance cloud.Instance) {
 	found := m.found
-	m.found, m.state = Found{}, State{Instance: instance, Boot: m.boot}
+	m.found, m.state = Found{}, State{Instance: instance, Boot: m.boot, Ready: m.state.Ready}
 	m.whereabouts, m.group, m.departure = whereabouts{doubt: unwatched}, group{}, departure{}
 	m.protection = protection{idleSince: m.protection.idleSince}
 	m.do(Connect{instance})

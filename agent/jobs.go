@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/when"
 )
@@ -28,6 +29,7 @@ type job struct {
 	awaitHolder  time.Time
 	toldToPause  bool
 	alsoFinished int
+	problem      string    // what a consumer says is wrong with it
 	killAt       time.Time // what its stop event said; zero before one
 }
 
@@ -96,6 +98,9 @@ func (m *Machine) grant(a admission) {
 	case !j.ownedBy(a.UID):
 		m.refuse(a, notYours(j))
 		return
+	case j.Probe != "":
+		m.refuse(a, api.Errorf(api.CodeConflict, "the id %q is a busy probe's", a.ID))
+		return
 	case j.Consumer != a.Consumer:
 		m.refuse(a, api.Errorf(api.CodeConflict, "a job and a consumer cannot share the id %q", a.ID))
 		return
@@ -105,10 +110,12 @@ func (m *Machine) grant(a admission) {
 		m.jobs.byHolder[a.Client] = j
 		m.jobs.setHeld(j, true)
 	} else {
-		j.Expires = m.now().Add(time.Duration(a.TTL))
+		a.Origin.Process = cmp.Or(a.Origin.Process, j.Origin.Process) // a renewal need not repeat it
+		j.Expires, j.Origin = m.now().Add(time.Duration(a.TTL)), a.Origin
+		m.watchOrigin(j)
 		m.jobs.nextSweep = when.Earliest(m.jobs.nextSweep, j.Expires)
 	}
-	j.Grace = max(j.Grace, a.Grace)
+	j.Grace, j.problem = max(j.Grace, a.Grace), a.Problem
 	if a.SQS != nil {
 		if j.Message != nil && *j.Message != *a.SQS {
 			m.do(ReleaseMessage{Job: j.ID, Message: *j.Message})
@@ -117,12 +124,11 @@ func (m *Machine) grant(a admission) {
 		m.do(KeepMessage{*a.SQS})
 	}
 	m.saveJob(j)
-	m.jobs.stopsPlanned = drain.Slot{}
 
 	protected := m.protection.confirmed()
 	m.do(Answer{Client: a.Client, Grant: api.Grant{Type: api.EventGranted, ID: j.ID, Protected: protected, Renewed: renewed, Expires: j.Expires}})
 	if !renewed && !j.Consumer {
-		m.publish(api.Event{Type: api.EventJobStarted, Job: j.ID, Protected: &protected, Message: "job started"})
+		m.announceJob(j)
 	}
 	if a.Hold {
 		m.catchUp(a.Client, j)
@@ -136,7 +142,8 @@ func notYours(j *job) *api.Error {
 }
 
 func (m *Machine) resumeJob(saved Job) {
-	if _, taken := m.jobs.byID[saved.ID]; taken {
+	probed := slices.ContainsFunc(m.cfg.Busy, func(p config.Probe) bool { return p.Name == saved.Probe })
+	if _, taken := m.jobs.byID[saved.ID]; taken || (saved.Probe != "" && !probed) {
 		return
 	}
 	j := &job{Job: saved}
@@ -147,6 +154,7 @@ func (m *Machine) resumeJob(saved Job) {
 		j.awaitHolder = m.now().Add(reconnectWindow)
 	}
 	m.jobs.nextSweep = m.now()
+	m.watchOrigin(j)
 	if j.Message != nil {
 		m.do(KeepMessage{*j.Message})
 	}
@@ -207,7 +215,7 @@ func (m *Machine) expireJobs() {
 	var next time.Time
 	for _, j := range m.jobs.byID {
 		switch {
-		case len(j.holders) > 0:
+		case len(j.holders) > 0, j.Probe != "":
 		case j.ends().After(m.now()):
 			next = when.Earliest(next, j.ends())
 		case j.Held:
@@ -265,7 +273,12 @@ func (m *Machine) countReturned(job string) {
 	m.publish(api.Event{Type: api.EventMessage, Job: job, Message: "message returned to its queue"})
 }
 
+func (m *Machine) announceJob(j *job) {
+	m.publish(api.Event{Type: api.EventJobStarted, Job: j.ID, Protected: new(m.protection.confirmed()), Message: "job started"})
+}
+
 func (m *Machine) saveJob(j *job) {
+	m.jobs.stopsPlanned = drain.Slot{} // it may have to stop before the others
 	saved := j.Job
 	m.save.Jobs = append(m.save.Jobs, JobChange{j.ID, &saved})
 }

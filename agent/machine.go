@@ -36,6 +36,8 @@ type Machine struct {
 	whereabouts      whereabouts
 	group            group
 	protection       protection
+	launch           launch
+	probes           probes
 	departure        departure
 	scheduled        []ScheduledEvent // nil until IMDS has been asked
 	census           call
@@ -55,7 +57,8 @@ type Machine struct {
 func NewMachine(cfg config.Config, boot string, found Found, chance *rand.Rand, now time.Time) *Machine {
 	return &Machine{
 		cfg: cfg, plan: cfg.Plan(), boot: boot, born: now, chance: chance, found: found,
-		jobs: newJobTable(), tasks: newSupervisor(), protection: protection{idleSince: now}, clock: when.Clock{Now: now},
+		jobs: newJobTable(), tasks: newSupervisor(), probes: newProbes(cfg),
+		protection: protection{idleSince: now}, clock: when.Clock{Now: now},
 	}
 }
 
@@ -90,8 +93,10 @@ func (m *Machine) advance() {
 	m.announceState()
 	m.admit()
 	m.tellConsumers()
+	m.advanceReadiness()
 	if m.identified() {
 		m.advanceDrain()
+		m.advanceLaunch()
 		m.advanceDeparture()
 		m.advanceTermination()
 		m.supervise()
@@ -99,6 +104,7 @@ func (m *Machine) advance() {
 		m.advanceMembership()
 		m.advanceGroup()
 	}
+	m.advanceProbes()
 	m.advanceProblems()
 }
 

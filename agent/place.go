@@ -180,7 +180,7 @@ func (m *Machine) needsMembership() bool {
 		return false
 	case w.readAt.IsZero() && place == api.PlaceInService && m.state.Instance.Group != "" && !m.mustLook():
 		return !m.yielding() // the group is known, and protection itself tells whether the instance is in it
-	case w.doubt > noDoubt, w.readAt.IsZero(), place == api.PlaceLaunching, m.hookIs(HookAwaited):
+	case w.doubt > noDoubt, w.readAt.IsZero(), place == api.PlaceLaunching, w.lifecycle == hooks.EnteringPool, m.hookIs(HookAwaited):
 		return true
 	case m.state.Target.Terminal():
 		return false

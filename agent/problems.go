@@ -21,6 +21,9 @@ const (
 	problemHook        = "hook"
 	problemProtection  = "protection"
 	problemRestore     = "restore"
+	problemProbe       = "probe"
+	problemConsumer    = "consumer"
+	problemLaunchHook  = "launch_hook"
 	problemStep        = "step"
 	problemTermination = "termination"
 )
@@ -85,6 +88,7 @@ func (m *Machine) noteFault(code string, err error, patience time.Duration) *fau
 
 // advanceProblems announces each fault once, when it has lasted.
 func (m *Machine) advanceProblems() {
+	m.problem(problemConsumer, m.consumerProblem())
 	for _, f := range slices.Clone(m.faults) {
 		if m.reached(f.until) {
 			m.fault(f.Code, nil)

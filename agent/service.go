@@ -22,7 +22,7 @@ func (e TaskSaved) apply(m *Machine) {
 	case i >= 0:
 		m.state.Changes = slices.Delete(m.state.Changes, i, i+1)
 	case e.Record != nil && t != nil:
-		m.state.Changes = append(m.state.Changes, Change{e.DrainID, t.Reason, e.Step, spec.Type.Name, e.Record})
+		m.state.Changes = append(m.state.Changes, Change{e.DrainID, t.Reason, e.Step, spec.Type.Name, e.Record, e.Method == drain.Quiet})
 	}
 }
 
@@ -39,6 +39,7 @@ func (m *Machine) setEntry(step string, entry Entry) {
 
 // leaveService has the instance enter service anew, when it next can.
 func (m *Machine) leaveService() {
+	m.state.Ready, m.probes.readyFrom = false, 0
 	for step, entry := range m.state.Entries {
 		entry.As = cloud.Instance{}
 		m.state.Entries[step] = entry
@@ -107,6 +108,8 @@ func (m *Machine) serviceTasks() (tasks []drain.Assignment) {
 // hook, which may need a service that is to be started.
 func (m *Machine) mayRestore(change Change) bool {
 	switch spec := m.plan.Spec(change.Step); {
+	case change.Quieted && m.earlierWorkGoesOn(): // only a restart undoes that
+		return false
 	case spec.Phase != drain.Cordon:
 		return true
 	case stopsWorkload(spec): // such as a consumer, which needs the services that were stopped after it
@@ -116,18 +119,28 @@ func (m *Machine) mayRestore(change Change) bool {
 	}
 }
 
+// earlierWorkGoesOn reports whether a job from before the return to service still runs.
+func (m *Machine) earlierWorkGoesOn() bool {
+	for _, j := range m.jobs.byID {
+		if j.Probe != "" || (!j.Consumer && m.state.LastReport != nil && !j.Started.After(m.state.LastReport.Ended)) {
+			return true
+		}
+	}
+	return false
+}
+
 // stopsWorkload reports whether a step takes away a workload, and not its traffic.
 func stopsWorkload(spec *drain.Spec) bool {
 	_, quieter := spec.Step.(drain.Quieter)
 	return quieter || spec.Phase == drain.Stop
 }
 
-// fitForTraffic reports whether the workload is back, and no launch hook is open. IMDS says
+// fitForTraffic reports whether the instance is ready, and no launch hook is open. IMDS says
 // InService while one is, so Auto Scaling is asked, but its silence holds nothing up.
 func (m *Machine) fitForTraffic() bool {
 	w, place := &m.whereabouts, m.place()
 	asked := place == api.PlaceOutside || w.lookUp.err != nil || m.protection.confirmed() || !w.doubts(mayHaveMoved)
-	return asked && place != api.PlaceLaunching && m.restored(stopsWorkload)
+	return asked && place != api.PlaceLaunching && m.state.Ready
 }
 
 // restored reports whether all that these steps took away is back. A Run that is stuck has

@@ -30,6 +30,8 @@ type State struct {
 	LastReport *api.Report  `json:"last_report,omitempty"`
 	// Changes is what drains have taken away, oldest first.
 	Changes []Change `json:"changes,omitempty"`
+	// Ready lasts from when the instance is fit for traffic until its next drain or boot.
+	Ready bool `json:"ready,omitempty"`
 	// Entries is what steps have done to bring traffic, by their names.
 	Entries map[string]Entry `json:"entries,omitempty"`
 }
@@ -73,6 +75,8 @@ type Job struct {
 	Expires  time.Time    `json:"expires,omitzero"`
 	Held     bool         `json:"held,omitempty"`
 	Consumer bool         `json:"consumer,omitempty"`
+	Probe    string       `json:"probe,omitempty"` // the busy probe that it stands for
+	Origin   Origin       `json:"origin,omitzero"`
 	Grace    api.Duration `json:"grace,omitzero"`
 	Message  *api.Message `json:"message,omitempty"`
 }
@@ -128,6 +132,8 @@ type Change struct {
 	Step    string          `json:"step"`
 	Type    string          `json:"type"`
 	Record  json.RawMessage `json:"record,omitempty"`
+	// Quieted is set while the step has only quieted its workload, which may still be at work.
+	Quieted bool `json:"quieted,omitempty"`
 }
 
 // An Entry is what a step's Enter has saved.

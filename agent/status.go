@@ -49,6 +49,7 @@ func (m *Machine) Summary() api.Summary {
 		Protected: m.protection.shown, JobCount: m.jobs.working + m.waitingJobs.len(),
 		AtRisk: m.state.Hint != nil || m.state.Drain != nil,
 	}
+	summary.Starting = !m.state.Ready && (summary.State == api.Serving || summary.State == api.Paused)
 	if d := m.state.Drain; d != nil {
 		summary.Reason, summary.Deadline = d.Reason, d.Deadline
 		if d.Ended.IsZero() {
@@ -87,7 +88,7 @@ func (m *Machine) Status() api.Status {
 		if j.Consumer {
 			continue
 		}
-		shown := api.Job{ID: j.ID, UID: j.UID, Started: j.Started, Expires: j.Expires, Held: j.Held}
+		shown := api.Job{ID: j.ID, UID: j.UID, Started: j.Started, Expires: j.Expires, Held: j.Held, Probe: j.Probe}
 		if j.Message != nil {
 			shown.QueueURL = j.Message.QueueURL
 		}
@@ -100,17 +101,21 @@ func (m *Machine) Status() api.Status {
 	return status
 }
 
-// waitingFor words what the drain has still to do.
+// waitingFor words what the drain, or the entry into service, has still to do.
 func (m *Machine) waitingFor() string {
-	d := m.state.Drain
-	if d == nil {
-		return ""
-	}
 	var open []string
 	add := func(applies bool, format string, args ...any) {
 		if applies {
 			open = append(open, fmt.Sprintf(format, args...))
 		}
+	}
+	d := m.state.Drain
+	if d == nil {
+		unready := m.probes.readyFrom != 0 && len(m.notReady()) > 0
+		add(unready && len(m.cfg.Ready) > 0, "ready probe %s", strings.Join(m.notReady(), ", "))
+		add(unready && len(m.cfg.Ready) == 0, "units to start")
+		add(m.launchAwaitsBoot() && len(m.probes.lacking(BootedProbe, true, 0)) > 0, "the boot to finish")
+		return strings.Join(open, ", ")
 	}
 	running := d.Ended.IsZero()
 	add(running && m.jobs.working > 0, "%s", words.Count(m.jobs.working, "job"))

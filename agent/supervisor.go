@@ -90,6 +90,7 @@ func (m *Machine) startTask(next drain.Assignment) {
 		start.Saved = start.Entry
 	} else if i := m.findChange(next.Task); i >= 0 {
 		start.Saved = m.state.Changes[i].Record
+		m.state.Changes[i].Quieted = m.state.Changes[i].Quieted && next.Method != drain.Run
 	}
 	m.tasks.running[next.Step] = &task{Assignment: next, instance: m.state.Instance}
 	m.do(start)
@@ -124,6 +125,9 @@ func (e TaskPanicked) apply(m *Machine) {
 func (m *Machine) conclude(t *task, exited bool, err error) {
 	switch {
 	case t.drains():
+		if i := m.findChange(t.Task); i >= 0 && exited {
+			m.state.Changes[i].Quieted = false
+		}
 		if m.state.Drain != nil {
 			m.state.Drain.Finish(t.Task, exited, err, m.now())
 		}

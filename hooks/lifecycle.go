@@ -72,6 +72,12 @@ func (l Lifecycle) Pending() bool {
 	return strings.HasPrefix(string(l), "Pending") || l == rebooting || l == "RootVolumeReplaced"
 }
 
+// EnteringPool is the state before any hook opens on the way into a warm pool.
+const EnteringPool Lifecycle = "Warmed:Pending"
+
+// WaitsToLaunch reports whether this is a state in which launch hooks are open.
+func (l Lifecycle) WaitsToLaunch() bool { return strings.HasSuffix(string(l), "Pending:Wait") }
+
 // Retained reports whether the group keeps the instance for inspection, as a hook was abandoned.
 func (l Lifecycle) Retained() bool { return strings.HasSuffix(string(l), ":Retained") }
 
@@ -106,7 +112,7 @@ func (l Lifecycle) Stage(target Target) Stage {
 		return NotBegun
 	case strings.HasSuffix(string(l), ":Wait"):
 		return Waiting
-	case strings.HasSuffix(string(l), "Terminating"), l == "Warmed:Pending", l == "ReplacingRootVolume":
+	case strings.HasSuffix(string(l), "Terminating"), l == EnteringPool, l == "ReplacingRootVolume":
 		return Deregistering
 	default:
 		return Over

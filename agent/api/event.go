@@ -23,6 +23,7 @@ const (
 // Events on GET /v1/events. The first is the current state, once IMDS has answered.
 const (
 	EventState          EventType = "state"           // State, Reason, Deadline
+	EventReady          EventType = "ready"           // all ready probes have been true
 	EventPhase          EventType = "phase"           // Phase has begun
 	EventStep           EventType = "step"            // Step has started or ended
 	EventDrained        EventType = "drained"         // Report
@@ -51,6 +52,7 @@ const (
 
 	HookOpen      Outcome = "open"
 	HookHeartbeat Outcome = "heartbeat"
+	HookLaunched  Outcome = "launched" // the launch hook is completed
 	HookCompleted Outcome = "completed"
 )
 

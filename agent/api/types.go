@@ -110,6 +110,8 @@ type Summary struct {
 	Group      string `json:"group,omitempty"`
 	Place      Place  `json:"place,omitempty"`
 	Protected  bool   `json:"protected"`
+	// Starting is set while an instance that takes jobs is not ready for traffic yet.
+	Starting bool `json:"starting,omitempty"`
 	// JobCount counts jobs that run or wait for protection, and no consumers.
 	JobCount int `json:"job_count"`
 	// AtRisk is set once a notice, even a rebalance hint, says the instance may go.
@@ -127,7 +129,7 @@ type Status struct {
 	Problems  []Problem `json:"problems"`
 	// Lifecycle is the Auto Scaling lifecycle state, as last heard.
 	Lifecycle string `json:"lifecycle,omitempty"`
-	// WaitingFor says in words what keeps the drain, or the hook, open.
+	// WaitingFor says in words what keeps the drain or a hook open, or the instance from being ready.
 	WaitingFor string   `json:"waiting_for,omitempty"`
 	CutOff     []string `json:"cut_off,omitempty"`   // ids of jobs that the drain stopped
 	Restoring  []string `json:"restoring,omitempty"` // steps still to be undone
@@ -141,6 +143,7 @@ type Job struct {
 	Expires  time.Time `json:"expires,omitzero"`
 	Held     bool      `json:"held,omitempty"`
 	QueueURL string    `json:"queue_url,omitempty"`
+	Probe    string    `json:"probe,omitempty"` // the busy probe that it stands for
 }
 
 // A Problem is a lasting fault.

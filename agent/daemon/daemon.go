@@ -21,6 +21,7 @@ import (
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/loop"
 	"github.com/lastcalld/lastcall/agent/monitor"
+	"github.com/lastcalld/lastcall/agent/probe"
 	"github.com/lastcalld/lastcall/agent/server"
 	"github.com/lastcalld/lastcall/agent/store"
 	"github.com/lastcalld/lastcall/agent/webhook"
@@ -65,7 +66,7 @@ func Run(ctx context.Context, opts Options) error {
 	port, webhooks, metric := monitor.New(summary), webhook.New(cfg.Webhooks, summary, opts.Log), cloudwatch.New(cfg.CloudWatch, summary)
 	supervisor := newSupervisor()
 	running = loop.New(loop.Options{
-		Config: cfg, Session: opts.Session, Log: opts.Log, Store: saved, Found: found, Host: host, Boot: host.BootID(),
+		Config: cfg, Session: opts.Session, Log: opts.Log, Store: saved, Found: found, Host: host, Boot: host.BootID(), Looks: looks(cfg),
 		Observers: []func(api.Event){port.Observe, webhooks.Observe, metric.Observe, supervisor.observe},
 		Connected: func(ctx context.Context, aws aws.Config) {
 			metric.Publish(ctx, aws, func(err error) { running.Fault(agent.ProblemCloudWatch, err) })
@@ -104,6 +105,16 @@ func Run(ctx context.Context, opts Options) error {
 	return nil
 }
 
+func looks(cfg config.Config) loop.Looks {
+	all := loop.Looks{{Kind: agent.StartedProbe}: probe.Started(cfg.Steps), {Kind: agent.BootedProbe}: probe.Booted()}
+	for kind, probes := range map[agent.ProbeKind][]config.Probe{agent.BusyProbe: cfg.Busy, agent.ReadyProbe: cfg.Ready} {
+		for _, p := range probes {
+			all[agent.Probe{Kind: kind, Name: p.Name}] = probe.New(p)
+		}
+	}
+	return all
+}
+
 // servePort serves the read-only port. One that cannot be opened is a problem, and
 // no reason to leave jobs unprotected.
 func servePort(ctx context.Context, address string, connections int, handler http.Handler, running *loop.Loop) {
@@ -111,13 +122,14 @@ func servePort(ctx context.Context, address string, connections int, handler htt
 		Handler: handler, MaxHeaderBytes: api.MaxRequestBody,
 		ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second,
 	}
-	port.SetKeepAlivesEnabled(false) // an idle connection would keep a health check waiting
+	port.SetKeepAlivesEnabled(false)
+	port.ConnState = closeOldestPast(connections)
 	defer context.AfterFunc(ctx, func() { _ = port.Close() })()
 	for {
 		listener, err := net.Listen("tcp", address)
 		if err == nil {
 			running.Fault(agent.ProblemListen, nil)
-			if err = serveAtMost(connections, port, listener); errors.Is(err, http.ErrServerClosed) {
+			if err = port.Serve(listener); errors.Is(err, http.ErrServerClosed) {
 				return
 			}
 		}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -61,4 +62,24 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 func (l *limitedListener) Close() error {
 	l.closing.Do(func() { close(l.closed) })
 	return l.Listener.Close()
+}
+
+// closeOldestPast limits the connections of a server whose requests are all brief. A new one
+// pushes the oldest out, so that idle connections cannot keep a health check waiting.
+func closeOldestPast(connections int) func(net.Conn, http.ConnState) {
+	var mu sync.Mutex
+	var open []net.Conn
+	return func(conn net.Conn, state http.ConnState) {
+		mu.Lock()
+		defer mu.Unlock()
+		switch state {
+		case http.StateNew:
+			if open = append(open, conn); len(open) > max(connections, 1) {
+				_ = open[0].Close()
+				open = open[1:]
+			}
+		case http.StateClosed:
+			open = slices.DeleteFunc(open, func(other net.Conn) bool { return other == conn })
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/hooks"
 )
@@ -66,7 +67,7 @@ func (l *Loop) renewCredentials() {
 
 // call makes an Auto Scaling call beside the loop.
 func (l *Loop) call(call agent.Call) {
-	scaling, hook := l.scaling, l.opts.Config.Hook.Name
+	scaling, hook := l.scaling, l.opts.Config.Hook
 	l.tasks.Go(func() {
 		ctx, cancel := context.WithTimeout(l.ctx, call.Timeout)
 		defer cancel()
@@ -74,7 +75,7 @@ func (l *Loop) call(call agent.Call) {
 	})
 }
 
-func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook string) agent.CallAnswered {
+func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook config.Hook) agent.CallAnswered {
 	answer := agent.CallAnswered{Op: call.Op}
 	switch call.Op {
 	case agent.ReadMembership:
@@ -82,17 +83,23 @@ func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook s
 	case agent.ReadGroup:
 		answer.Group, answer.Err = scaling.Group(ctx, call.Group)
 	case agent.ReadHook:
-		answer.Hook, answer.Err = scaling.Hook(ctx, call.Group, hook)
+		answer.Hook, answer.Err = scaling.Hook(ctx, call.Group, hook.Name)
 	case agent.TakeCensus:
 		answer.Group, answer.Err = scaling.Census(ctx, call.Group)
 	case agent.Protect, agent.Unprotect:
 		answer.Err = scaling.Protect(ctx, call.Group, call.Op == agent.Protect)
 	case agent.Heartbeat:
-		answer.Err = scaling.Heartbeat(ctx, call.Group, hook)
+		answer.Err = scaling.Heartbeat(ctx, call.Group, hook.Name)
 	case agent.Complete:
-		answer.Err = scaling.Complete(ctx, call.Group, hook)
+		answer.Err = scaling.Complete(ctx, call.Group, hook.Name)
 	case agent.Abandon:
-		answer.Err = scaling.Abandon(ctx, call.Group, hook)
+		answer.Err = scaling.Abandon(ctx, call.Group, hook.Name)
+	case agent.ReadLaunchHook:
+		var found map[string]time.Duration
+		found, answer.Err = scaling.LaunchHooks(ctx, call.Group)
+		_, answer.Hook.Found = found[hook.LaunchName]
+	case agent.CompleteLaunch:
+		answer.Err = scaling.Complete(ctx, call.Group, hook.LaunchName)
 	case agent.Terminate:
 		answer.Err = scaling.Terminate(ctx, call.Group)
 	}

@@ -45,7 +45,9 @@ func (t *task) Extend(d time.Duration) {
 
 func (t *task) Problem(err error) { t.loop.post(agent.TaskTroubled{Task: t.Task, Err: err}) }
 
-func (t *task) Stopped(string, int) {}
+func (t *task) Stopped(unit string, pid int) {
+	t.loop.post(agent.WorkloadStopped{Unit: unit, PID: pid})
+}
 
 func (t *task) Panicked(err error) { t.loop.post(agent.TaskPanicked{Task: t.Task, Err: err}) }
 

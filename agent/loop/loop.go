@@ -21,6 +21,7 @@ import (
 	"github.com/lastcalld/lastcall/cloud/queue"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
+	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
@@ -46,6 +47,7 @@ type Options struct {
 	Found   agent.Found
 	Host    watcher.Host
 	Boot    string // names this boot of the Host
+	Looks   Looks
 
 	// NewReader replaces the session's IMDS client, and Chance the source of jitter.
 	// Both are for simulations.
@@ -80,6 +82,7 @@ type Loop struct {
 	followers    map[*Stream]struct{}
 	queues       map[string]*queue.Queue
 	kept         map[api.Message]*queue.Lease
+	watched      map[proc.ID]bool
 	steps        map[drain.Task]*task
 }
 
@@ -104,6 +107,7 @@ func New(opts Options) *Loop {
 		aws:     opts.Session.AWS(""), // a job's message cannot wait until the instance is known
 		clients: map[agent.Client]*client{}, followers: map[*Stream]struct{}{},
 		queues: map[string]*queue.Queue{}, kept: map[api.Message]*queue.Lease{}, steps: map[drain.Task]*task{},
+		watched: map[proc.ID]bool{},
 	}
 	opts.Found = agent.Found{}
 	l.opts = opts
@@ -207,6 +211,10 @@ func (l *Loop) perform(action agent.Action) {
 		l.keep(action.Message)
 	case agent.ReleaseMessage:
 		l.release(action)
+	case agent.Look:
+		l.look(action.Probe)
+	case agent.WatchProcess:
+		l.watch(action.Process)
 	case agent.StartTask:
 		l.startTask(action)
 	case agent.MoveTask:

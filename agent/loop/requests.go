@@ -62,12 +62,17 @@ func (l *Loop) change(caller agent.Caller, request agent.Event) (api.Status, err
 // StartJob starts or renews a job for the user with this uid, and waits for the
 // answer. A hold lasts until its Stream is closed; other requests get a nil one.
 func (l *Loop) StartJob(ctx context.Context, uid uint32, id string, request api.JobRequest) (api.Grant, *Stream, error) {
+	return l.StartJobFrom(ctx, uid, agent.Origin{}, id, request)
+}
+
+// StartJobFrom is StartJob for a job that ends with its origin.
+func (l *Loop) StartJobFrom(ctx context.Context, uid uint32, origin agent.Origin, id string, request api.JobRequest) (api.Grant, *Stream, error) {
 	caller := l.newCaller(uid)
 	var stream *Stream
 	if request.Hold {
 		stream = newStream(holderBacklog, func() { l.leave(caller.Client) })
 	}
-	grant, err := l.ask(ctx, caller, agent.JobAsked{Caller: caller, ID: id, JobRequest: request}, stream)
+	grant, err := l.ask(ctx, caller, agent.JobAsked{Caller: caller, ID: id, JobRequest: request, Origin: origin}, stream)
 	if err != nil {
 		return api.Grant{}, nil, err
 	}

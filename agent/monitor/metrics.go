@@ -97,7 +97,7 @@ func newTally() *tally {
 	for _, outcome := range []api.Outcome{api.JobFinished, api.JobFailed, api.JobHandedBack, api.JobLetGo, api.JobExpired, api.JobCutOff} {
 		t.ended.with(outcome)
 	}
-	for _, outcome := range []api.Outcome{api.HookOpen, api.HookHeartbeat, api.HookCompleted} {
+	for _, outcome := range []api.Outcome{api.HookOpen, api.HookHeartbeat, api.HookCompleted, api.HookLaunched} {
 		t.hook.with(outcome)
 	}
 	return t

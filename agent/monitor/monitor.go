@@ -37,9 +37,13 @@ func (m *Monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serveReady ignores problems: a fault of IMDS or AWS strikes every instance at
 // once, and failed health checks would get the whole fleet replaced.
 func (m *Monitor) serveReady(w http.ResponseWriter, _ *http.Request) {
-	state := m.summary().State
+	now := m.summary()
+	state := now.State
+	if now.Starting {
+		state = "starting"
+	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	if state == api.Draining || state == api.Drained || state == api.Waiting {
+	if state != api.Serving && state != api.Paused {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	fmt.Fprintln(w, state)

@@ -105,7 +105,11 @@ func (h handlers) startJob(w http.ResponseWriter, r *http.Request, id string, bo
 	if err != nil {
 		return err
 	}
-	grant, stream, err := h.agent.StartJob(r.Context(), caller(r), id, request)
+	origin, err := originOf(int(caller(r).Pid), request)
+	if err != nil {
+		return err
+	}
+	grant, stream, err := h.agent.StartJobFrom(r.Context(), caller(r).Uid, origin, id, request)
 	switch {
 	case err != nil:
 		return err
@@ -126,7 +130,7 @@ func (h handlers) startJob(w http.ResponseWriter, r *http.Request, id string, bo
 func (h handlers) endJob(w http.ResponseWriter, r *http.Request, id string, body []byte) error {
 	end, err := parse[api.JobEnd](body)
 	if err == nil {
-		err = h.agent.EndJob(caller(r), id, end)
+		err = h.agent.EndJob(caller(r).Uid, id, end)
 	}
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
@@ -157,7 +161,7 @@ func answer[Reply any](w http.ResponseWriter, get func() (Reply, error)) error {
 }
 
 func privileged(r *http.Request) error {
-	if uid := caller(r); uid != 0 && uid != uint32(os.Geteuid()) {
+	if uid := caller(r).Uid; uid != 0 && uid != uint32(os.Geteuid()) {
 		return api.Errorf(api.CodeForbidden, "only root or the daemon's own user may drain or resume the instance; try sudo")
 	}
 	return nil

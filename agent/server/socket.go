@@ -62,21 +62,19 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, callerKey{}, peer(conn))
 }
 
-func peer(conn net.Conn) (uid uint32) {
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return nobody
+func peer(conn net.Conn) unix.Ucred {
+	found := unix.Ucred{Uid: nobody}
+	if socket, ok := conn.(*net.UnixConn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+					found = *peer
+				}
+			})
+		}
 	}
-	uid = nobody
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				uid = peer.Uid
-			}
-		})
-	}
-	return uid
+	return found
 }
 
-// caller returns the uid of the process at the other end.
-func caller(r *http.Request) uint32 { return r.Context().Value(callerKey{}).(uint32) }
+// caller returns the process at the other end.
+func caller(r *http.Request) unix.Ucred { return r.Context().Value(callerKey{}).(unix.Ucred) }

@@ -10,10 +10,10 @@ import (
 // version1 is what a state of that format has, and today's keeps in another way.
 type version1 struct {
 	State struct {
-		OwnsProtection bool `json:"owns_protection"`
-		MayBeProtected bool `json:"may_be_protected"`
-		Departure      struct{ Open, Done bool }
-		Rebooted       bool
+		OwnsProtection    bool `json:"owns_protection"`
+		MayBeProtected    bool `json:"may_be_protected"`
+		Departure         struct{ Open, Done bool }
+		Rebooted, Entered bool
 	}
 }
 
@@ -23,6 +23,7 @@ func upgrade(state *agent.State, line []byte) {
 	_ = json.Unmarshal(line, &read) // the line has been read once already
 	old := read.State
 
+	state.Ready = old.Entered && state.Drain == nil
 	switch {
 	case old.MayBeProtected:
 		state.Claim = agent.ClaimSet

@@ -29,6 +29,7 @@ type Node struct {
 	Observe func(api.Event)
 	// NewReader, unless nil, replaces the SDK's IMDS client.
 	NewReader func() watcher.Reader
+	Looks     loop.Looks
 	Disk      Disk
 
 	mu      sync.Mutex
@@ -60,7 +61,7 @@ func (n *Node) Start() {
 	n.starts++
 	opts := loop.Options{
 		Config: n.Config, Session: n.Session(), Log: n.Log, Store: &n.Disk, Found: n.Disk.Read(),
-		Host: n, Boot: fmt.Sprint("boot-", n.boots), NewReader: n.NewReader, Chance: rand.New(rand.NewPCG(n.Seed, n.starts)),
+		Host: n, Looks: n.Looks, Boot: fmt.Sprint("boot-", n.boots), NewReader: n.NewReader, Chance: rand.New(rand.NewPCG(n.Seed, n.starts)),
 	}
 	n.mu.Unlock()
 	if n.Observe != nil {

@@ -1,0 +1,174 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/drain"
+)
+
+const (
+	// unansweredBusy is how long a busy probe that gets no answer counts as busy.
+	unansweredBusy = 10 * time.Minute
+	// unansweredSystemd is how long entry into service waits for a systemd that does not answer.
+	unansweredSystemd = time.Minute
+	// systemdInterval is how often systemd is asked, while something waits for it.
+	systemdInterval = 250 * time.Millisecond
+)
+
+// A Probe names a question that the machine can have asked.
+type Probe struct {
+	Kind ProbeKind
+	Name string
+}
+
+func (p Probe) String() string {
+	if p.Name == "" {
+		return "a question to systemd"
+	}
+	return fmt.Sprintf("the %s probe %q", p.Kind, p.Name)
+}
+
+// A ProbeKind says what a probe is about.
+type ProbeKind string
+
+// The kinds. The last two are asked of systemd, where the config has no ready probe.
+const (
+	BusyProbe    ProbeKind = "busy"
+	ReadyProbe   ProbeKind = "ready"
+	StartedProbe ProbeKind = "started" // the units of the service steps have finished starting
+	BootedProbe  ProbeKind = "booted"
+)
+
+// Looks are numbered in the order in which they begin. A mark is the number of the first look
+// that is fresh enough for some purpose, or zero if none is wanted.
+type mark int
+
+type probe struct {
+	Probe
+	interval time.Duration
+	call
+	begun, answered mark // the last look that has
+	answer          bool
+	failingSince    time.Time
+}
+
+type probes struct {
+	all   []*probe
+	looks mark
+	// The marks from which on a look can end cordon, and make the instance ready.
+	idleFrom, readyFrom mark
+}
+
+func newProbes(cfg config.Config) (p probes) {
+	for _, busy := range cfg.Busy {
+		p.all = append(p.all, &probe{Probe: Probe{BusyProbe, busy.Name}, interval: busy.Interval})
+	}
+	for _, ready := range cfg.Ready {
+		p.all = append(p.all, &probe{Probe: Probe{ReadyProbe, ready.Name}, interval: ready.Interval})
+	}
+	if slices.ContainsFunc(cfg.Steps, func(spec drain.Spec) bool { return stopsWorkload(&spec) }) {
+		p.all = append(p.all, &probe{Probe: Probe{Kind: StartedProbe}, interval: systemdInterval})
+	}
+	p.all = append(p.all, &probe{Probe: Probe{Kind: BootedProbe}, interval: systemdInterval})
+	return p
+}
+
+// markWhile sets a mark when a condition begins to hold, and clears it when that ends.
+func (p *probes) markWhile(holds bool, from *mark) {
+	if !holds {
+		*from = 0
+	} else if *from == 0 {
+		*from = p.looks + 1
+	}
+}
+
+// lacking names the probes of a kind that have not given this answer in a look from the mark on.
+func (p *probes) lacking(kind ProbeKind, answer bool, from mark) (names []string) {
+	for _, one := range p.all {
+		if one.Kind == kind && (one.answered < max(from, 1) || one.answer != answer) {
+			names = append(names, one.Name)
+		}
+	}
+	return names
+}
+
+// advanceProbes begins the looks that are due. Those of one probe never overlap.
+func (m *Machine) advanceProbes() {
+	var failure error
+	for _, p := range m.probes.all {
+		wanted, from := m.wantsAnswer(p)
+		if !wanted {
+			p.failingSince = time.Time{}
+			continue
+		}
+		if !p.failingSince.IsZero() {
+			failure = cmp.Or(failure, fmt.Errorf("%s gets no answer: %w", p.Probe, p.err))
+		}
+		if !p.busy && (p.begun < max(from, 1) || m.reached(p.sent.Add(p.interval))) {
+			m.probes.looks++
+			p.busy, p.sent, p.begun = true, m.now(), m.probes.looks
+			m.do(Look{p.Probe})
+		}
+	}
+	m.fault(problemProbe, failure)
+}
+
+// wantsAnswer reports whether anything depends on a probe now, and how fresh a look must be.
+func (m *Machine) wantsAnswer(p *probe) (wanted bool, from mark) {
+	switch p.Kind {
+	case BusyProbe:
+		return m.jobs.byID[p.jobID()] != nil || (!m.jobsStopped() && m.place() != api.PlacePooled), m.probes.idleFrom
+	case BootedProbe:
+		return !p.answer && m.launchAwaitsBoot(), 0
+	default:
+		return p.Kind == m.readinessKind() && m.probes.readyFrom != 0, m.probes.readyFrom
+	}
+}
+
+func (e Looked) apply(m *Machine) {
+	p := m.probes.all[slices.IndexFunc(m.probes.all, func(p *probe) bool { return p.Probe == e.Probe })]
+	p.busy, p.err, p.answered, p.answer = false, e.Err, p.begun, e.Answer
+	if e.Err == nil {
+		p.failingSince = time.Time{}
+	} else {
+		// The cautious answer stands in, for a while.
+		p.failingSince = cmp.Or(p.failingSince, m.now())
+		switch unanswered := m.now().Sub(p.failingSince); p.Kind {
+		case BusyProbe:
+			p.answer = unanswered < unansweredBusy
+		case StartedProbe, BootedProbe:
+			p.answer = unanswered >= unansweredSystemd
+		}
+	}
+	if p.Kind == BusyProbe {
+		m.countAsJob(p)
+	}
+}
+
+func (p *probe) jobID() string { return "probe:" + p.Name }
+
+// countAsJob has a busy probe be a job while it is true. The work has begun already, so it
+// waits for no protection.
+func (m *Machine) countAsJob(p *probe) {
+	switch j := m.jobs.byID[p.jobID()]; {
+	case j == nil && p.answer && !m.jobsStopped():
+		j = &job{Job: Job{ID: p.jobID(), Started: m.now(), Probe: p.Name}}
+		m.jobs.add(j)
+		m.saveJob(j)
+		m.announceJob(j)
+	case j != nil && j.Probe != "" && !p.answer:
+		m.endJob(j, api.JobFinished)
+	}
+}
+
+// awaitingIdleProbes reports whether cordon still needs a fresh look at the busy probes.
+// Work can begin until the last of its steps and jobs is done, so a look counts only from then.
+func (m *Machine) awaitingIdleProbes(othersDone bool) bool {
+	m.probes.markWhile(othersDone, &m.probes.idleFrom)
+	return len(m.probes.lacking(BusyProbe, false, m.probes.idleFrom)) > 0
+}
