@@ -64,26 +64,19 @@ func (w *world) require(promise int, holds bool, otherwise string, args ...any) 
 	}
 }
 
-// lateCalls reports whether a call that we gave up on may have taken effect lately.
-// It can undo a later one, and that is mended within a minute but cannot be prevented.
-func (w *world) lateCalls() (some bool) {
-	w.locked(func() { _, some = within(w.faulty["late"], time.Now().Add(-2*time.Minute)) })
-	return some
+func (w *world) flagIsMended(cleared time.Time) {
+	if w.State().Lifecycle == fake.InService && !w.clearedLately() && !w.lateCalls() {
+		exposed := w.atWork(func(r sim.Result) bool { return r.Grant.Protected && r.Started.Before(cleared) })
+		w.require(1, len(exposed) == 0 || w.Protected(), "a flag that somebody cleared was not set again")
+	}
 }
 
-// outOfTime reports whether a deadline was so near at this moment that jobs had to go.
-func (w *world) outOfTime(at time.Time) (near bool) {
-	const reserves = 35*time.Second + time.Second // IMDS cuts times to the second
-	w.locked(func() {
-		near = slices.ContainsFunc(w.deadlines, func(deadline time.Time) bool { return !at.Before(deadline.Add(-reserves)) })
-	})
-	return near
-}
-
-// atWork returns the jobs that are working, and that no deadline has given up on.
+// atWork returns the jobs that are working, that no deadline has given up on, and
+// that the daemon can know of. One with a TTL is forgotten with the state.
 func (w *world) atWork(counts func(sim.Result) bool) (ids []string) {
 	for _, job := range w.Jobs() {
-		if result := job.Result(); result.Working() && counts(result) && !w.outOfTime(time.Now()) {
+		result := job.Result()
+		if result.Working() && counts(result) && !w.outOfTime(time.Now()) && (job.Request.TTL == 0 || !w.forgotSince(result.Started)) {
 			ids = append(ids, job.ID)
 		}
 	}
@@ -94,15 +87,21 @@ func (w *world) jobGranted(job *sim.Job, grant api.Grant) {
 	w.note("%s starts", job.ID)
 	w.require(1, grant.Protected || job.Request.Assigned || grant.Renewed, "a job was granted without protection")
 	if state := w.State(); grant.Protected && state.Lifecycle == fake.InService {
-		w.require(1, state.Protected || w.lateCalls(), "a job was told that it is protected, and is not")
+		w.require(1, state.Protected || w.lateCalls() || w.clearedLately(), "a job was told that it is protected, and is not")
 	}
 }
 
 func (w *world) daemonSaid(event api.Event) {
 	w.note("daemon: %s %s %v %v", event.Message, event.Job, event.Step, event.Problem)
+	w.judgeAccount(event)
+	if event.Type == api.EventState && event.State == api.Paused && w.schedule.Rebalance == config.RebalanceAuto {
+		var spare bool
+		w.locked(func() { spare = w.spare })
+		w.require(6, spare || w.State().Lifecycle != fake.InService, "jobs were paused for a replacement that does not exist")
+	}
 	if event.Type == api.EventNotice {
 		// The fake shows a change a moment before it tells of it.
-		raised := event.Reason == drain.Lifecycle && w.State().Target != fake.InService
+		raised := event.Reason == drain.Lifecycle && w.State().Lifecycle != fake.InService
 		w.locked(func() { raised = raised || w.raised[event.Reason] })
 		w.require(6, raised, "a %s notice came from nowhere", event.Reason)
 	}
@@ -110,20 +109,28 @@ func (w *world) daemonSaid(event api.Event) {
 
 func (w *world) cloudDid(event fake.Event) {
 	if event.Instance != w.Instance {
+		w.locked(func() { w.spare = w.spare || event.State.Lifecycle == fake.InService })
 		return
 	}
 	w.note("cloud: %s", event.Text)
 	ours := event.Subject == w.Hook.Name
 	switch event.Kind {
 	case fake.Picked:
-		w.raise(drain.Lifecycle, 0)
-		if w.Hook.Global > 0 { // counted from the earliest moment that the daemon may assume
-			w.raise(drain.Lifecycle, w.Hook.Global-w.Hook.Heartbeat)
-		}
+		w.departs(retained(event.State.Lifecycle))
 	case fake.LifecycleChanged:
 		w.locked(func() { w.moved = time.Now() })
+		switch event.State.Lifecycle {
+		case fake.ReplacingRootVolume:
+			w.departs(true)
+		case fake.RootVolumeReplaced:
+			select {
+			case w.newDisk <- struct{}{}:
+			default:
+			}
+		default:
+		}
 	case fake.ProtectionChanged:
-		if !event.State.Protected && event.State.Lifecycle == fake.InService && !w.lateCalls() {
+		if !event.State.Protected && event.State.Lifecycle == fake.InService && !w.lateCalls() && !w.clearedLately() {
 			exposed := w.atWork(func(r sim.Result) bool { return r.Grant.Protected })
 			w.require(1, len(exposed) == 0, "protection was cleared under a job")
 		}
@@ -137,21 +144,26 @@ func (w *world) cloudDid(event fake.Event) {
 			running := slices.ContainsFunc(step.Runs(), func(run sim.Run) bool { return run.Ended.IsZero() && run.Started.Before(event.Time) })
 			w.require(3, !running || step.Deaf || w.lateCalls(), "the hook was completed under a step")
 		}
+		w.judgeCompletion()
 	case fake.HookExpired:
 		w.require(3, !ours || w.hindered(w.Action(w.Hook.Name)), "our hook expired")
 	}
 }
 
-// hindered reports whether the daemon was down or cut off for too much of a hook's time.
-func (w *world) hindered(action fake.Action) (excused bool) {
-	w.locked(func() {
-		all := slices.Concat(w.downtime, w.faulty["aws"], w.faulty["late"], w.faulty["imds"])
-		lost, _ := within(all, time.Now().Add(-w.Hook.Heartbeat))
-		// The global timeout is counted from a moment that the daemon has to place.
-		_, blurred := within(all, action.Opened)
-		excused = lost > w.Hook.Heartbeat/3 || (blurred && time.Since(action.Opened) == w.Hook.Global)
-	})
-	return excused
+func retained(state fake.Lifecycle) bool { return strings.HasSuffix(string(state), ":Retained") }
+
+// departs takes in that Auto Scaling will open the termination hooks.
+func (w *world) departs(unheralded bool) {
+	w.locked(func() { w.departed, w.unheralded = time.Now(), unheralded })
+	w.raise(drain.Lifecycle, 0)
+	if w.Hook.Global == 0 {
+		return
+	}
+	// The deadline is counted from the earliest moment that the daemon may assume.
+	if unheralded {
+		w.raise(drain.Lifecycle, w.Hook.Global-w.Hook.Heartbeat-reread)
+	}
+	w.raise(drain.Lifecycle, w.Hook.Global-w.Hook.Heartbeat)
 }
 
 // spotDeadline is the moment at which EC2 would take the instance.
@@ -167,21 +179,21 @@ func (w *world) spotDeadline(noticed time.Time) {
 		restarted = len(w.downtime) > 0
 	})
 	daemon := w.Daemon()
-	if blind || down > 5*time.Second || daemon == nil || time.Since(noticed) < time.Minute && down > 0 {
+	if w.forgotSince(noticed) || blind || down > 5*time.Second || daemon == nil || time.Since(noticed) < time.Minute && down > 0 {
 		return
 	}
 	report, err := daemon.Report()
-	if w.gone() || time.Since(report.Started) < 2*time.Second { // a follow-up, for a notice in the last moment
-		return
+	if w.gone() || slices.ContainsFunc(report.Notices, func(n api.Notice) bool { return time.Since(n.Seen) < drain.Shortest }) {
+		return // a notice in the last moments has had the drain go on
 	}
 	if restarted {
 		w.require(4, err == nil && !report.Ended.IsZero(), "a restart lost a Spot drain, or its deadline")
 		return
 	}
 	w.require(2, err == nil && !report.Ended.IsZero(), "a Spot drain had not ended at its deadline")
-	for i, step := range w.steps {
-		spec := w.Config.Steps[len(w.Config.Steps)-len(w.steps)+i]
-		if spec.Phase == drain.Flush && step.Length == 0 {
+	w.judgeSpotDrain(noticed)
+	for _, step := range w.steps {
+		if step.spec.Phase == drain.Flush && step.Length == 0 && step.isFor(drain.Spot) {
 			ran := slices.ContainsFunc(step.Runs(), func(run sim.Run) bool { return run.DrainID == report.ID && run.Completed })
 			w.require(2, ran, "a flush step lost its time to another")
 		}
@@ -191,9 +203,10 @@ func (w *world) spotDeadline(noticed time.Time) {
 // calmDown ends all trouble, and checks that the instance comes to rest where it should.
 func (w *world) calmDown() {
 	w.note("calming down")
-	pass(5 * pollInterval)
-	until(10*time.Minute, func() bool { return len(w.Jobs()) == 0 || w.gone() })
+	w.pass(5 * pollInterval)
+	w.until(10*time.Minute, func() bool { return len(w.Jobs()) == 0 || w.gone() })
 	w.judgeJobs()
+	defer w.judgeSteps()
 	if w.gone() {
 		return
 	}
@@ -204,7 +217,9 @@ func (w *world) calmDown() {
 	w.cancelMaintenance()
 	w.ClearNotices()
 
-	atRest := until(40*time.Minute, func() bool {
+	// Protection that lost state might explain is kept for an hour.
+	atRest := w.until(100*time.Minute, func() bool {
+		w.endRetention()
 		w.leavePool()
 		_, _ = w.Daemon().Resume()
 		return w.gone() || w.State().Lifecycle == fake.InService && state() == api.Serving && w.restored() && w.released()
@@ -215,21 +230,34 @@ func (w *world) calmDown() {
 		w.require(5, w.restored(), "something that a drain took away did not come back")
 		w.require(1, w.released(), "an idle instance stayed protected")
 	}
-	w.judgeSteps()
 	w.require(5, slices.Contains(w.zone.Values(recordName), neighbour), "another instance's DNS value was removed")
 	w.require(6, w.Daemon().Ping() == nil, "the daemon has ended")
 }
 
+// endRetention terminates a retained instance, with no hook that would retain it again.
+func (w *world) endRetention() {
+	if retained(w.State().Lifecycle) && w.dwelt() {
+		if w.Group().SetHooks(); w.Hook.Heartbeat > reread {
+			w.Group().SetHooks(w.Hook)
+		}
+		w.ForceTerminate()
+	}
+}
+
 func (w *world) restored() bool {
+	if w.forgotSince(time.Time{}) {
+		return true // the steps' records went with the state
+	}
 	// A removal that arrives after its caller has given up can follow the restore.
 	overtaken := slices.ContainsFunc(w.Moves, func(m move) bool {
 		return m.Fault.Kind == fake.Delay && m.Fault.Delay > cloud.CallTimeout && (m.Fault.On == "aws" || m.Fault.On == "route53")
 	})
-	return (overtaken || slices.Contains(w.zone.Values(recordName), w.State().PrivateIP)) && !slices.ContainsFunc(w.steps, (*sim.Step).Taken)
+	return (overtaken || slices.Contains(w.zone.Values(recordName), w.State().PrivateIP)) && !slices.ContainsFunc(w.steps, step.Taken)
 }
 
 func (w *world) released() bool {
-	owned := w.Mode == config.ModeAlways || w.Count("SetInstanceProtection") > 0
+	// Without its state, the daemon cannot tell its own flag from the group's.
+	owned := w.Mode == config.ModeAlways || (w.Count("SetInstanceProtection") > 0 && !(w.ProtectNew && w.forgotSince(time.Time{})))
 	return !owned || !w.Protected()
 }
 
@@ -252,7 +280,9 @@ func (w *world) judgeSteps() {
 		for i := 1; i < len(runs); i++ {
 			last := runs[i-1]
 			unsaved := slices.ContainsFunc(w.downtime, func(s span) bool { return !last.Ended.Before(s.from) && !last.Ended.After(s.to) })
-			w.require(4, !last.Completed || last.DrainID != runs[i].DrainID || unsaved, "a finished step ran again")
+			// What a boot has started again must be stopped again, and a shutdown brings new lines to ship.
+			due := w.forgotSince(last.Started) || w.Booted().After(last.Started) || (step.follows() && w.raised[drain.Shutdown])
+			w.require(4, !last.Succeeded || last.DrainID != runs[i].DrainID || unsaved || due, "a finished step ran again")
 			w.require(4, step.Deaf || !runs[i].Started.Before(last.Ended), "a step ran beside itself")
 		}
 	}

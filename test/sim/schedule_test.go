@@ -18,7 +18,11 @@ type schedule struct {
 	BalancerDrain     time.Duration
 	WarmPool          bool
 	CapacityRebalance bool
+	NoReplacements    bool // AWS finds no pool for one
+	Weighted          bool // three instances of weight 4, for a desired capacity of 10
+	Retain            bool // and the foreign hook ends in ABANDON
 	ProtectNew        bool
+	TagsInIMDS        bool
 	Mode              config.ProtectionMode
 	Linger            time.Duration
 	Rebalance         config.RebalanceAction
@@ -31,8 +35,9 @@ type stepPlan struct {
 	Length    time.Duration
 	Manner    string
 	Chained   bool // it comes after the step before it
-	Special   bool // early in flush, lingering in cordon
-	Restoring int  // attempts to restore that fail
+	Special   bool // in flush it starts early and follows; in the other phases it quiets first
+	Reasons   []drain.Reason
+	Restoring int // attempts to restore that fail
 }
 
 type move struct {
@@ -63,6 +68,10 @@ var schedules = rapid.Custom(func(t *rapid.T) schedule {
 		BalancerDrain:     seconds(0, 20, 150).Draw(t, "balancer drain"),
 		WarmPool:          rapid.Bool().Draw(t, "warm pool"),
 		CapacityRebalance: rapid.Bool().Draw(t, "capacity rebalance"),
+		NoReplacements:    oneOf(t, "no replacements", false, false, true),
+		Weighted:          oneOf(t, "weighted", false, false, true),
+		Retain:            oneOf(t, "retain", false, false, true),
+		TagsInIMDS:        rapid.Bool().Draw(t, "tags in IMDS"),
 		ProtectNew:        rapid.Bool().Draw(t, "protect new"),
 		Mode:              oneOf(t, "mode", config.ModeAuto, config.ModeAlways),
 		Linger:            seconds(60, 0, 5).Draw(t, "linger"),
@@ -76,7 +85,8 @@ var stepPlans = rapid.Custom(func(t *rapid.T) stepPlan {
 	return stepPlan{
 		Phase:     oneOf(t, "phase", drain.Phases...),
 		Length:    seconds(1, 0, 10, 200).Draw(t, "length"),
-		Manner:    oneOf(t, "manner", "polite", "stubborn", "deaf", "failing"),
+		Manner:    oneOf(t, "manner", "polite", "stubborn", "deaf", "failing", "failing once", "forcing"),
+		Reasons:   oneOf(t, "reasons", nil, nil, []drain.Reason{drain.Spot}, []drain.Reason{drain.Lifecycle}, []drain.Reason{drain.Manual, drain.Spot}),
 		Chained:   rapid.Bool().Draw(t, "chained"),
 		Special:   rapid.Bool().Draw(t, "special"),
 		Restoring: oneOf(t, "restoring", 0, 0, 3),
@@ -88,7 +98,8 @@ var moves = rapid.Custom(func(t *rapid.T) move {
 		// Mostly whole seconds, so that things often happen at the same instant.
 		After: seconds(0, 1, 2, 5, 20, 60).Draw(t, "after") + oneOf(t, "offset", 0, 0, 300*time.Millisecond),
 		What: oneOf(t, "what", "job", "restart", "fault", "job", "spot", "force out", "scale in", "job", "fault", "drain", "resume",
-			"kill", "rebalance", "maintenance", "cancel maintenance", "hibernate", "leave pool", "nonsense", "reboot"),
+			"kill", "rebalance", "maintenance", "cancel maintenance", "hibernate", "leave pool", "nonsense", "reboot",
+			"clear flag", "fill disk", "replace root", "shutdown"),
 	}
 	switch m.What {
 	case "job":
@@ -96,6 +107,9 @@ var moves = rapid.Custom(func(t *rapid.T) move {
 		m.Manner = oneOf(t, "manner", "held", "stubborn", "ttl", "assigned", "message")
 	case "restart":
 		m.Length = seconds(0, 1, 15, 150).Draw(t, "downtime")
+		m.Manner = oneOf(t, "state", "", "", "", "erased", "damaged")
+	case "fill disk":
+		m.Length = seconds(5, 60).Draw(t, "length")
 	case "spot":
 		m.Length = seconds(120, 108, 30).Draw(t, "left")
 	case "drain":

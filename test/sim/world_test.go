@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
-	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/route53"
 	"github.com/lastcalld/lastcall/drain/sqs"
@@ -20,6 +20,8 @@ const (
 	pollInterval = 2 * time.Second
 	recordName   = "workers.example.com"
 	neighbour    = "10.9.9.9"
+	// reread is the longest that the daemon goes without reading its own entry.
+	reread = 150 * time.Second
 )
 
 // A world plays a schedule, and keeps what the promises are judged by.
@@ -29,41 +31,71 @@ type world struct {
 	cloud *fake.Cloud
 	zone  *fake.Zone
 	queue *fake.Queue
-	steps []*sim.Step
+	steps []step
 
 	pending     sync.WaitGroup // what the moves have left to happen
 	maintenance []*fake.Maintenance
+	newDisk     chan struct{} // the root volume has been replaced, and the reboot is due
 
-	mu        sync.Mutex
-	diary     []string
-	broken    []string
-	jobs      []*sim.Job
-	raised    map[drain.Reason]bool
-	deadlines []time.Time
-	moved     time.Time
-	manual    bool   // a manual drain stands
-	downtime  []span // of the daemon
-	faulty    map[string][]span
+	mu         sync.Mutex
+	diary      []string
+	broken     []string
+	jobs       []*sim.Job
+	raised     map[drain.Reason]bool
+	deadlines  []deadline
+	departed   time.Time   // when Auto Scaling last chose the instance
+	unheralded bool        // and IMDS showed no change for it
+	spare      bool        // the group has had a replacement or a scale-in, so it could do without the instance
+	cleared    time.Time   // when somebody else last cleared the flag
+	forgot     time.Time   // when the daemon last started without all that it had saved
+	finished   []time.Time // when the daemon called a job finished
+	moved      time.Time
+	manual     bool   // a manual drain stands
+	downtime   []span // of the daemon
+	faulty     map[string][]span
 }
 
 type span struct{ from, to time.Time }
 
+type deadline struct {
+	drain.Reason
+	at time.Time
+}
+
+type step struct {
+	*sim.Step
+	spec drain.Spec
+}
+
 func newWorld(s schedule) *world {
 	w := &world{schedule: s, cloud: fake.New(fake.Options{Seed: s.Seed, CallLog: -1}), raised: map[drain.Reason]bool{}, faulty: map[string][]span{}}
+	w.newDisk = make(chan struct{}, 1)
 	group := fake.GroupOptions{
 		BalancerDrain: s.BalancerDrain, CapacityRebalance: s.CapacityRebalance, ProtectNew: s.ProtectNew,
-		LaunchDelay: 30 * time.Second, NoReplacements: !s.CapacityRebalance,
+		LaunchDelay: 30 * time.Second, NoReplacements: !s.CapacityRebalance || s.NoReplacements, Retain: s.Retain,
+	}
+	theirs := fake.Hook{Name: "theirs", Heartbeat: 3 * time.Minute, DefaultResult: "CONTINUE"}
+	if s.Retain {
+		theirs.DefaultResult = "ABANDON"
+	}
+	if s.Weighted {
+		group.Template.Weight = 4
 	}
 	if s.Hook.Name != "" {
 		group.Hooks = append(group.Hooks, s.Hook)
 	}
 	if s.ForeignHook {
-		group.Hooks = append(group.Hooks, fake.Hook{Name: "theirs", Heartbeat: 3 * time.Minute, DefaultResult: "CONTINUE"})
+		group.Hooks = append(group.Hooks, theirs)
 	}
 	if s.WarmPool {
 		group.WarmPool, group.Reuse = fake.WarmedRunning, true
 	}
-	w.Node = sim.NewNode(w.cloud.AddGroup(group).Launch(fake.InstanceOptions{Age: time.Hour}))
+	w.Node = sim.NewNode(w.cloud.AddGroup(group).Launch(fake.InstanceOptions{Age: time.Hour, Weight: group.Template.Weight, TagsInIMDS: s.TagsInIMDS}))
+	if s.Weighted {
+		w.Group().Launch(fake.InstanceOptions{Weight: 4, Protected: true})
+		w.Group().Launch(fake.InstanceOptions{Weight: 4, Protected: true})
+		w.Group().SetDesired(10)
+	}
 	w.zone, w.queue = w.cloud.AddZone(fake.ZoneOptions{}), w.cloud.AddQueue(fake.QueueOptions{})
 	w.zone.Put(fake.Record{Name: recordName, TTL: 1, Values: []string{neighbour, w.State().PrivateIP}})
 
@@ -86,21 +118,39 @@ func (w *world) configure() {
 		{Name: "messages", Type: sqs.Type, Phase: drain.Cordon, Step: messages},
 	}
 	for i, plan := range w.Steps {
-		step := &sim.Step{Length: plan.Length, Stubborn: plan.Manner == "stubborn", Deaf: plan.Manner == "deaf", RestoreFails: plan.Restoring}
-		if plan.Manner == "failing" {
-			step.Fails = errors.New("it failed")
+		played := &sim.Step{Length: plan.Length, Stubborn: plan.Manner == "stubborn", Deaf: plan.Manner == "deaf", RestoreFails: plan.Restoring}
+		switch plan.Manner {
+		case "failing":
+			played.Fails = errors.New("it failed")
+		case "failing once":
+			played.Fails, played.FailsOnly = errors.New("it failed"), 1
+		case "forcing":
+			played.Fails = fmt.Errorf("it sent SIGKILL: %w", drain.ErrCutOff)
 		}
-		spec := step.Spec(fmt.Sprint("step-", i), plan.Phase)
-		spec.Type.Early = plan.Special && plan.Phase == drain.Flush
+		spec := played.Spec(fmt.Sprint("step-", i), plan.Phase)
+		if spec.Reasons = plan.Reasons; plan.Special && plan.Phase == drain.Flush {
+			spec.Type.Early, spec.Step = true, &sim.Follower{Step: played}
+		} else if plan.Special {
+			spec.Step = sim.Quieter{Step: played, Winding: plan.Length}
+		}
 		if plan.Chained && i > 0 && slices.Index(drain.Phases, w.Steps[i-1].Phase) <= slices.Index(drain.Phases, plan.Phase) {
 			spec.After = []string{fmt.Sprint("step-", i-1)}
 		}
-		w.steps, cfg.Steps = append(w.steps, step), append(cfg.Steps, spec)
+		w.steps, cfg.Steps = append(w.steps, step{played, spec}), append(cfg.Steps, spec)
 	}
 }
 
-func pass(d time.Duration) {
-	time.Sleep(d)
+// sleep lets time pass, and reboots the instance if its root volume is replaced meanwhile.
+func (w *world) sleep(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-w.newDisk:
+		w.restart(20*time.Second, w.PowerOff, w.Disk.Erase)
+	}
+}
+
+func (w *world) pass(d time.Duration) {
+	w.sleep(d)
 	synctest.Wait()
 }
 
@@ -125,7 +175,7 @@ func (w *world) later(d time.Duration, do func()) {
 func (w *world) raise(reason drain.Reason, in time.Duration) {
 	w.locked(func() {
 		if w.raised[reason] = true; in > 0 {
-			w.deadlines = append(w.deadlines, time.Now().Add(in))
+			w.deadlines = append(w.deadlines, deadline{reason, time.Now().Add(in)})
 		}
 	})
 }
@@ -139,140 +189,22 @@ func (w *world) play() {
 	w.note("set-up: %+v", setUp)
 	w.Start()
 	for _, m := range w.Moves {
-		if time.Sleep(m.After); w.gone() {
+		if w.sleep(m.After); w.gone() {
 			break
 		}
 		w.note("move: %s %s %s %v", m.What, m.Manner, m.Length, m.Fault)
 		w.make(m)
 	}
-	w.pending.Wait()
+	var over atomic.Bool
+	go func() {
+		w.pending.Wait()
+		over.Store(true)
+	}()
+	w.until(time.Hour, over.Load)
 	w.calmDown()
 	w.PowerOff()
 	w.cloud.Close()
 	time.Sleep(10 * time.Minute) // for deaf steps
-}
-
-func (w *world) make(m move) {
-	switch m.What {
-	case "job":
-		w.startJob(m)
-	case "kill":
-		for _, job := range w.jobs {
-			if job.Result().Fate == "" {
-				job.Kill()
-				return
-			}
-		}
-	case "restart":
-		w.restart(m.Length, w.Stop)
-	case "reboot":
-		w.restart(20*time.Second, w.PowerOff)
-	case "fault":
-		w.disturb(m, w.cloud.Inject(m.Fault))
-	case "nonsense":
-		undo := w.Override(m.Fault.On, 200, m.Manner)
-		m.Fault.On = "imds"
-		w.disturb(m, undo)
-	default:
-		w.notify(m)
-	}
-}
-
-func (w *world) notify(m move) {
-	switch m.What {
-	case "spot":
-		w.raise(drain.Spot, m.Length)
-		w.ShowSpotNotice(fake.SpotTerminate, m.Length)
-		noticed := time.Now()
-		w.later(m.Length, func() { w.spotDeadline(noticed) })
-	case "hibernate":
-		if !w.raised[drain.Spot] {
-			w.raise(drain.Hibernate, 0)
-			w.ShowSpotNotice(fake.SpotHibernate, 0)
-			w.later(30*time.Second, func() { w.Wake(time.Hour) })
-		}
-	case "rebalance":
-		w.raise(drain.Rebalance, 0)
-		w.Instance.Rebalance()
-	case "maintenance":
-		w.raise(drain.Maintenance, m.Length)
-		w.maintenance = append(w.maintenance, w.ScheduleMaintenance("system-reboot", m.Length))
-	case "cancel maintenance":
-		w.cancelMaintenance()
-	case "scale in":
-		if w.dwelt() {
-			w.ScaleIn()
-		}
-	case "force out":
-		w.ForceTerminate()
-	case "leave pool":
-		w.leavePool()
-	case "drain":
-		w.raise(drain.Manual, m.Length)
-		_, err := w.Daemon().Drain(api.DrainRequest{Within: api.Duration(m.Length), Terminate: m.Manner == "terminate"})
-		w.manual = w.manual || err == nil
-	case "resume":
-		_, err := w.Daemon().Resume()
-		w.manual = w.manual && err != nil
-	}
-}
-
-func (w *world) cancelMaintenance() {
-	for _, event := range w.maintenance {
-		event.Cancel()
-	}
-}
-
-// dwelt reports whether the instance has been in its state for a while. AWS does
-// not turn one round between two polls.
-func (w *world) dwelt() (enough bool) {
-	w.locked(func() { enough = time.Since(w.moved) >= 20*time.Second })
-	return enough
-}
-
-func (w *world) leavePool() {
-	if w.State().Lifecycle == fake.WarmedRunning && w.dwelt() {
-		w.ReturnToService()
-	}
-}
-
-func (w *world) startJob(m move) {
-	job := &sim.Job{ID: fmt.Sprint("job-", len(w.jobs)), Length: m.Length, Stubborn: m.Manner == "stubborn"}
-	switch m.Manner {
-	case "ttl":
-		job.Request.TTL = api.Duration(m.Length + time.Minute)
-	case "assigned":
-		job.Request.Assigned = true
-	case "message":
-		w.queue.Send(job.ID)
-		message, _ := w.queue.Receive()
-		job.Request.SQS = &api.Message{QueueURL: w.queue.URL(), ReceiptHandle: message.Handle}
-	}
-	job.Granted = func(grant api.Grant) { w.jobGranted(job, grant) }
-	w.Run(job)
-	w.locked(func() { w.jobs = append(w.jobs, job) })
-}
-
-func (w *world) restart(downtime time.Duration, stop func()) {
-	// Stopping and starting can each take a few seconds more.
-	w.locked(func() { w.downtime = append(w.downtime, span{time.Now(), time.Now().Add(time.Hour)}) })
-	stop()
-	time.Sleep(downtime)
-	w.Start()
-	w.locked(func() { w.downtime[len(w.downtime)-1].to = time.Now() })
-}
-
-func (w *world) disturb(m move, undo func()) {
-	class := "aws"
-	if m.Fault.On == "imds" {
-		class = "imds"
-	} else if m.Fault.Kind == fake.Delay {
-		class = "late"
-	}
-	w.locked(func() {
-		w.faulty[class] = append(w.faulty[class], span{time.Now(), time.Now().Add(m.Length + m.Fault.Delay)})
-	})
-	w.later(m.Length, undo)
 }
 
 // within returns how much of the spans lies between from and now, and whether any does.
@@ -286,8 +218,8 @@ func within(spans []span, from time.Time) (total time.Duration, some bool) {
 }
 
 // until lets time pass until the condition holds, and reports whether it came to.
-func until(limit time.Duration, holds func() bool) bool {
-	for end := time.Now().Add(limit); !holds(); pass(5 * time.Second) {
+func (w *world) until(limit time.Duration, holds func() bool) bool {
+	for end := time.Now().Add(limit); !holds(); w.pass(5 * time.Second) {
 		if time.Now().After(end) {
 			return false
 		}
