@@ -111,6 +111,7 @@ func (m *Machine) hooksOpened() {
 
 func (m *Machine) closeHook(state HookState) {
 	m.state.Departure.Hook = state
+	m.departure.heartbeat.sent = time.Time{} // the answer to one in flight no longer counts
 	m.fault(problemHook, nil)
 }
 
@@ -152,7 +153,11 @@ func (m *Machine) departureBackoff(c *call) when.Backoff {
 
 // advanceDeparture holds our hook open while work remains, and then completes it.
 func (m *Machine) advanceDeparture() {
-	if !m.leaving() || !m.hookMayBeOurs() {
+	if !m.leaving() {
+		m.lookForOurHook()
+		return
+	}
+	if !m.hookMayBeOurs() {
 		return
 	}
 	calls := &m.departure
@@ -173,6 +178,18 @@ func (m *Machine) advanceDeparture() {
 		}
 	case m.due(&calls.completion, m.departureBackoff(&calls.completion)):
 		m.send(&calls.completion, m.verdict())
+	}
+}
+
+// lookForOurHook sends a heartbeat when a look-up shows hooks waiting, and ours is not known
+// to be among them. Only the answer can tell. Ours may have opened again since the last
+// look-up, or the state that knew of it may be lost.
+func (m *Machine) lookForOurHook() {
+	w, calls, target := &m.whereabouts, &m.departure, m.state.Target
+	waiting := (target.Terminal() || target.Pooled()) && w.lifecycle.Stage(target) == hooks.Waiting
+	fresh := w.readAt.After(when.Latest(calls.heartbeat.ended, calls.completion.ended).Add(shortestHeartbeat))
+	if waiting && fresh && m.state.Hook != nil && m.state.Hook.Found && !calls.heartbeat.busy {
+		m.send(&calls.heartbeat, Heartbeat)
 	}
 }
 
@@ -215,7 +232,12 @@ func (m *Machine) limitDrain() {
 }
 
 func (m *Machine) heartbeatAnswered(err error) {
-	if m.hookAnswered(&m.departure.heartbeat, err) {
+	if c := &m.departure.heartbeat; !m.leaving() && !c.sent.IsZero() { // for lookForOurHook
+		if m.answered(c, err, true); err == nil {
+			m.depart(m.state.Target)
+			m.hooksOpened()
+		}
+	} else if m.hookAnswered(c, err) {
 		m.hooksOpened()
 		m.publish(api.Event{Type: api.EventHook, Outcome: api.HookHeartbeat, Message: "heartbeat sent"})
 	}

@@ -130,9 +130,9 @@ func TestOnlyOurHookIsTouchedAndALostAnswerEndsQuietly(t *testing.T) {
 		s.pass(10 * time.Minute)
 		theirs := s.Action("theirs")
 		s.expect(s.Action("lastcall").Completed && theirs.Open() && len(theirs.Heartbeats) == 0, "only ours to be touched")
-		calls := s.Count(complete) + s.Count(heartbeat)
+		completions, spare := s.Count(complete), s.Count(describe)-s.Count(heartbeat)
 		s.pass(10 * time.Minute)
-		s.expect(s.Count(complete)+s.Count(heartbeat) == calls, "no more calls for the hook")
+		s.expect(s.Count(complete) == completions && s.Count(describe)-s.Count(heartbeat) >= spare, "no more than a heartbeat with each re-read")
 		s.expect(len(s.status().Problems) == 0, "no problem")
 	})
 }

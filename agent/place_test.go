@@ -170,21 +170,35 @@ func TestHookThatOpensASecondTimeIsCompleted(t *testing.T) {
 		t.Run(pool, func(t *testing.T) {
 			group := fake.GroupOptions{Hooks: []fake.Hook{ourHook, {Name: "theirs"}}, Retain: true, Reuse: reuse}
 			tellEach(t, member(group, fake.InstanceOptions{Age: time.Hour}), map[string]func(*story){
-				"by the same daemon": func(*story) {},
-				"after a restart":    (*story).Restart,
+				"an hour later":        func(s *story) { s.pass(time.Hour) },
+				"between two re-reads": func(*story) {},
+				"after a restart":      (*story).Restart,
 			}, func(s *story, meanwhile func(*story)) {
 				s.slowPolls()
 				s.start()
 				s.ScaleIn()
 				s.until(time.Minute, "the first completion", s.hookCompleted)
 				s.CompleteHook("theirs", "ABANDON")
-				s.pass(time.Hour)
 				meanwhile(s)
 				s.ForceTerminate()
 				s.until(reread, "the second completion", s.hookCompleted)
 			})
 		})
 	}
+}
+
+func TestOurHookIsFoundOnTheWayToThePoolThoughTheStateIsLost(t *testing.T) {
+	tellIn(t, fake.GroupOptions{Hooks: []fake.Hook{ourHook}, Reuse: true, BalancerDrain: time.Minute}, func(s *story) {
+		logs := s.step("logs", drain.Flush, &sim.Step{})
+		s.slowPolls()
+		s.start()
+		s.ScaleIn()
+		s.Stop()
+		s.Disk.Erase()
+		s.start()
+		s.until(time.Minute+reread, "the hook to be completed", s.hookCompleted)
+		s.expect(len(logs.Runs()) == 1, "a drain first")
+	})
 }
 
 func TestInstanceThatIsRetainedUnderAJobHoldsTheSecondHookForIt(t *testing.T) {

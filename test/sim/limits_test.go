@@ -61,8 +61,9 @@ func (w *world) hindered(action fake.Action) (excused bool) {
 		// The global timeout is counted from a moment that the daemon has to place.
 		_, blurred := within(all, action.Opened)
 		excused = lost > w.Hook.Heartbeat/3 || (blurred && time.Since(action.Opened) == w.Hook.Global)
-		excused = excused || (w.unheralded && (w.Hook.Heartbeat < reread || blurred))
-		excused = excused || (w.WarmPool && !w.forgot.IsZero()) // a return to the pool then looks like a launch into it
+		// Without the state, a return to the warm pool looks like a launch into it.
+		unheralded := w.unheralded || (w.WarmPool && !w.forgot.Before(w.departed))
+		excused = excused || (unheralded && (w.Hook.Heartbeat < reread || blurred))
 	})
 	return excused
 }
