@@ -22,7 +22,8 @@ loopback, and show the drain's timeline. CMD really runs, as a job.
 
 Endpoints and webhooks point at the fake, also for CMD, and a daemon that runs on
 this host is left alone. Steps that act on this host are shown as not run, unless
---run-host-steps is given; what they stopped is then restored afterwards.
+--run-host-steps is given; what they stopped is then restored afterwards. Probes
+look at this host, and command probes also need --run-host-steps.
 
 It exits 1 if a step or CMD failed, or a step ran out of time.`,
 		Example: "  lastcall rehearse --config ./config.yaml\n  lastcall rehearse --notice lifecycle --within 20s -- ./encode in.mov",

@@ -79,12 +79,29 @@ func (s hostStep) Run(ctx context.Context, env *drain.Env) error {
 		env.Say(notRun)
 		return nil
 	}
-	s.steps.mu.Lock()
-	s.steps.started = append(s.steps.started, startedStep{s.name, s.Step, env})
-	s.steps.running.Add(1)
-	s.steps.mu.Unlock()
-	defer s.steps.running.Done()
+	defer s.begin(env)()
 	return s.Step.Run(ctx, env)
+}
+
+func (s hostStep) Quiets(own drain.Phase) bool {
+	quieter, ok := s.Step.(drain.Quieter)
+	return ok && s.steps.allowed && quieter.Quiets(own)
+}
+
+func (s hostStep) Quiet(ctx context.Context, env *drain.Env) (exited bool, err error) {
+	defer s.begin(env)()
+	return s.Step.(drain.Quieter).Quiet(ctx, env)
+}
+
+// begin notes the step for its restore. Its latest Env holds all that it has saved.
+func (s hostStep) begin(env *drain.Env) (end func()) {
+	h := s.steps
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.started = slices.DeleteFunc(h.started, func(earlier startedStep) bool { return earlier.name == s.name })
+	h.started = append(h.started, startedStep{s.name, s.Step, env})
+	h.running.Add(1)
+	return h.running.Done
 }
 
 // markNotRun corrects a report in which the steps that were held back count as done.

@@ -39,6 +39,7 @@ func Rehearse(ctx context.Context, screen Screen, opts Options) (err error) {
 	if err := s.build(cfg); err != nil {
 		return err
 	}
+	s.runsCommands = opts.RunHostSteps
 	host := &hostSteps{allowed: opts.RunHostSteps}
 	host.intercept(cfg.Steps)
 	s.introduce(cfg, opts)

@@ -46,7 +46,9 @@ type stage struct {
 	instance *fake.Instance
 	endpoint string
 	daemon   *api.Client
-	scenes   map[drain.Phase]string // headings for the story
+	// runsCommands allows command probes, which may do anything on this host.
+	runsCommands bool
+	scenes       map[drain.Phase]string // headings for the story
 
 	// fail ends the rehearsal's context, when something that it relies on has died.
 	fail       context.CancelCauseFunc
@@ -87,9 +89,9 @@ func (s *stage) close() {
 	_ = os.RemoveAll(s.dir)
 }
 
-// launch adds the instance, in a group that has the config's hook.
+// launch adds the instance, in a group that has the config's hooks.
 func (s *stage) launch(cfg config.Config, group fake.GroupOptions) (err error) {
-	group.Hooks = []fake.Hook{{Name: cfg.Hook.Name}}
+	group.Hooks = append(launchHooks(cfg), fake.Hook{Name: cfg.Hook.Name})
 	// A young instance would be spared a replacement.
 	s.instance = s.cloud.AddGroup(group).Launch(fake.InstanceOptions{ID: "i-0123456789abcdef0", Age: time.Hour})
 	s.endpoint, err = s.instance.Listen("127.0.0.1:0")
@@ -102,6 +104,7 @@ func (s *stage) start(ctx context.Context, cfg config.Config) error {
 	if err := s.confine(&cfg); err != nil {
 		return err
 	}
+	s.tryProbes(ctx, &cfg) // only now, as a command gets this process's environment
 	s.daemon = api.NewClient(cfg.Socket)
 
 	// The daemon outlasts ctx, so that a job can still be ended in order.
@@ -122,6 +125,9 @@ func (s *stage) start(ctx context.Context, cfg config.Config) error {
 		return err == nil && status.State == api.Serving && status.Group != ""
 	})
 	if err != nil {
+		return err
+	}
+	if err := s.awaitLaunchHook(ctx, cfg); err != nil {
 		return err
 	}
 	events, err := s.daemon.Events(life)

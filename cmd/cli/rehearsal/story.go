@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -42,9 +43,8 @@ func (s *stage) tellEvent(event api.Event) {
 			text += ", as protection is confirmed"
 		}
 	case api.EventJobEnded:
-		if text = "job " + event.Job + " has ended"; event.Outcome == api.JobCutOff {
-			text = "job " + event.Job + " was cut off"
-		}
+		outcomes := map[api.Outcome]string{api.JobCutOff: "was cut off", api.JobFailed: "has failed", api.JobHandedBack: "has handed its work back"}
+		text = "job " + event.Job + " " + cmp.Or(outcomes[event.Outcome], "has ended")
 	case api.EventJobRefused:
 		text = fmt.Sprintf("refuses job %s: %s", event.Job, event.Message)
 	case api.EventMessage:
