@@ -32,7 +32,7 @@ type Folder struct {
 	stock         stock
 	unusedUploads []string // data objects that no head can name
 	broken        error    // why the folder can never be stored: its restore failed, or it was taken over
-	ended         bool     // by Leave or Delete
+	deleted       bool
 }
 
 // Restore makes a folder that holds the last whole checkpoint of id, or nothing if there
@@ -126,7 +126,6 @@ func (f *Folder) Leave(ctx context.Context, doubt string) bool {
 	f.stopRequests(ctx)
 	f.busy.Lock()
 	defer f.busy.Unlock()
-	f.ended = true
 	if doubt == "" {
 		to := f.remote
 		to.patience = lastPatience
@@ -182,7 +181,7 @@ func (f *Folder) delete(ctx context.Context) error {
 	f.cutOffRequests()
 	f.busy.Lock()
 	defer f.busy.Unlock()
-	f.ended = true
+	f.deleted = true
 	// The listing must come before the commit: see the package's comment.
 	listed, err := f.remote.listData(ctx)
 	if err != nil {
@@ -208,7 +207,7 @@ func (f *Folder) cutOffRequests() {
 // Close removes the folder from this instance. The checkpoint in the bucket stays as it is.
 func (f *Folder) Close() {
 	f.cutOffRequests()
-	if !f.ended && f.latest == nil && f.stock.named == 0 {
+	if !f.deleted && f.latest == nil && f.stock.named == 0 {
 		// The job failed without ever having a checkpoint, and may never run again. Only its head is there.
 		ctx, cancel := context.WithTimeout(context.Background(), cloud.CallTimeout)
 		defer cancel()

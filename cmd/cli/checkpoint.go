@@ -2,13 +2,18 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"os"
+	"slices"
+	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/cloud/checkpoint"
+	"github.com/lastcalld/lastcall/cmd/cli/job"
 )
 
 func newCheckpoint() *cobra.Command {
@@ -71,4 +76,60 @@ func (o *checkpointOptions) open(ctx context.Context, session *cloud.Session, wa
 		o.Terminal = os.Stderr
 	}
 	return checkpoint.NewStore(ctx, session, o.Options)
+}
+
+// restoreFor restores the job's checkpoint, and gives the command its folder. A stop, or a
+// signal that would have ended the command, ends the restore.
+func restoreFor(held *job.Job, store *checkpoint.Store, command *job.Command) (*checkpoint.Folder, error) {
+	ctx, stop := untilSignal(held.Stopping(), command.Forward, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer stop()
+	folder, err := store.Restore(ctx, held.ID)
+	if err != nil {
+		return nil, err
+	}
+	if stop(); errors.Is(context.Cause(ctx), errInterrupted) {
+		folder.Close()
+		return nil, errInterrupted
+	}
+	command.Env, command.WatchDir = []string{checkpoint.Variable + "=" + folder.Path()}, folder.Path()
+	return folder, nil
+}
+
+// settleCheckpoint does with the folder what the command's end calls for, and reports whether
+// it was stored. Only Ctrl-C cuts that short: supervisors repeat SIGTERM and mean nothing new by it.
+func settleCheckpoint(held *job.Job, folder *checkpoint.Folder, result job.Result, signals <-chan os.Signal) (stored bool) {
+	ctx, stop := untilSignal(held.Saving(), signals, syscall.SIGINT)
+	defer stop()
+	switch {
+	case result.Done():
+		folder.Delete(ctx)
+		return false
+	case result.Told || result.Status == job.StatusUnfinished:
+		return folder.Leave(ctx, result.CutWriter)
+	default:
+		return folder.Leave(ctx, "the command failed")
+	}
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// untilSignal returns a context that ends at one of these kinds of signal. Once stop has returned, no more are read.
+func untilSignal(ctx context.Context, signals <-chan os.Signal, kinds ...os.Signal) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for ctx.Err() == nil {
+			select {
+			case received := <-signals:
+				if slices.Contains(kinds, received) {
+					cancel(errInterrupted)
+				}
+			case <-ctx.Done():
+			}
+		}
+	})
+	return ctx, func() {
+		cancel(nil)
+		reading.Wait()
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
 )
@@ -29,16 +30,30 @@ so does the command. It exits 75 if the job was refused and the command never
 started, and 76 if a drain stopped it.
 
 From the first notice on, the file that LASTCALL_NOTICE_FILE names holds its reason
-and deadline. A command that then exits 75 counts as handed back, and not as failed.`,
+and deadline. A command that then exits 75 counts as handed back, and not as failed.
+
+With --checkpoint, the folder that LASTCALL_CHECKPOINT_DIR names follows the job's id
+from instance to instance. It exits 75 too if that cannot be restored.`,
 		Example: "  lastcall run -- ffmpeg -i in.mov out.mp4\n  lastcall run --notice-signal USR1 --grace 60s -- ./train --resume",
 	}
 	stopping := takesCommand(cmd)
 	id := cmd.Flags().String("id", "", "the job's `ID`, unique on this instance (default: CMD's name and a random part)")
 	assigned := assignedFlag(cmd)
+	checkpoints := checkpointFlags(cmd)
 	return withClient(cmd, func(cmd *cobra.Command, client *api.Client, args []string) error {
 		program, err := job.Find(args)
 		if err != nil {
 			return err
+		}
+		if *id == "" && checkpoints.URL != "" {
+			return usageErrorf("--checkpoint needs --id, by which the next run finds it")
+		}
+		store, err := checkpoints.open(cmd.Context(), nil, false)
+		if err != nil {
+			return err
+		}
+		if store != nil && !cmd.Flags().Changed("grace") {
+			stopping.Grace = checkpoint.Grace
 		}
 		if *id == "" {
 			*id = job.NewID(filepath.Base(args[0]))
@@ -53,11 +68,26 @@ and deadline. A command that then exits 75 counts as handed back, and not as fai
 		surviveClosedOutput()
 		runner := &job.Runner{Program: program, Stopping: *stopping}
 		defer runner.Close()
-		result, err := runner.Run(held, job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()})
+		command := job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()}
+		var folder *checkpoint.Folder
+		if store != nil {
+			if folder, err = restoreFor(held, store, &command); err != nil {
+				if held.Stopping().Err() != nil {
+					end.Outcome = api.JobHandedBack
+				}
+				return exitError{exitRefused, err}
+			}
+			defer folder.Close()
+		}
+		result, err := runner.Run(held, command)
 		if err != nil {
 			return err
 		}
-		if end.Outcome = result.Outcome(); result.Stopped {
+		end.Outcome = result.Outcome()
+		if folder != nil && settleCheckpoint(held, folder, result, command.Forward) && result.Noticed {
+			end.Outcome = api.JobHandedBack
+		}
+		if result.Stopped {
 			return context.Cause(held.Stopping())
 		}
 		return exitError{code: result.Status}
