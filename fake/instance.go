@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"fmt"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/lastcalld/lastcall/cloud"
@@ -64,6 +65,7 @@ type Instance struct {
 	state  InstanceState
 	counts map[string]int
 	ecs    *ContainerInstance
+	uplink atomic.Pointer[Uplink]
 
 	launched  time.Time
 	elasticIP string

@@ -93,7 +93,7 @@ func (i *Instance) serve(req *http.Request) (*reply, error) {
 	r := &request{Request: req, cloud: c, caller: i}
 	if req.Body != nil {
 		var err error
-		r.body, err = io.ReadAll(http.MaxBytesReader(nil, req.Body, maxBody))
+		r.body, err = io.ReadAll(http.MaxBytesReader(nil, i.uplink.Load().carry(ctx, req.Body), maxBody))
 		_ = req.Body.Close()
 		if err != nil {
 			return nil, err

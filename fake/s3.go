@@ -11,7 +11,11 @@ import (
 // BucketOptions sets up an S3 bucket.
 type BucketOptions struct {
 	Name   string // default "example-logs"
-	Region string // default the cloud's; requests signed for another are redirected
+	Region string // default the cloud's; requests signed for another are turned away
+	// DemandedHeaders stand for a bucket policy that denies uploads without these values.
+	DemandedHeaders map[string]string
+	KMSKey          string // the ARN of the key for uploads that ask for no encryption of their own
+	BucketKey       bool   // uploads under a KMS key need kms:Decrypt too
 }
 
 // An Object is what a bucket holds under a key. Do not change its Body or Header.
@@ -82,7 +86,7 @@ func s3API() api {
 		operation: s3Operation, serve: serveS3,
 		refuse: func(r *request, e *apiError) *reply {
 			out := xmlReply("Error", xmlError{e.code, e.message}).withStatus(e.status)
-			if name, _ := s3Path(r); r.cloud.buckets[name] != nil {
+			if name, _ := s3Path(r); r.cloud.buckets[name] != nil && (e.code != wrongLocation || r.Method == http.MethodHead) {
 				out.with("X-Amz-Bucket-Region", r.cloud.buckets[name].opts.Region)
 			}
 			return out
@@ -151,7 +155,7 @@ func serveS3(r *request) (*reply, *apiError) {
 	case b == nil:
 		return nil, notFound("NoSuchBucket", "The specified bucket does not exist")
 	case b.opts.Region != r.region && r.operation != "GetBucketLocation":
-		return nil, &apiError{http.StatusMovedPermanently, "PermanentRedirect", "The bucket you are attempting to access must be addressed using the specified endpoint."}
+		return nil, b.wrongRegion(r)
 	case call.serve == nil:
 		return nil, r.unknownOperation()
 	case len(key) > 1024:
@@ -159,6 +163,11 @@ func serveS3(r *request) (*reply, *apiError) {
 	}
 	if call.action != "" {
 		if err := b.authorize(r, call.action, key); err != nil {
+			return nil, err
+		}
+	}
+	if call.name == "PutObject" || call.name == "CreateMultipartUpload" {
+		if err := b.admit(r, key); err != nil {
 			return nil, err
 		}
 	}

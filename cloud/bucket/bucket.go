@@ -88,7 +88,10 @@ func (b *Bucket) regionAfter(ctx context.Context, client *s3.Client, err error) 
 		return ""
 	}
 	region := namedRegion(err)
-	if region != "" || answer.HTTPStatusCode() == http.StatusBadRequest && cloud.Code(err) != "AuthorizationHeaderMalformed" {
+	// The second code is what S3 answers, in place of a redirect, if either region is an opt-in one.
+	misdirected := answer.HTTPStatusCode() < http.StatusBadRequest ||
+		cloud.Code(err) == "AuthorizationHeaderMalformed" || cloud.Code(err) == "IllegalLocationConstraintException"
+	if region != "" || !misdirected {
 		return region
 	}
 	out, err := client.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &b.Name})

@@ -90,7 +90,7 @@ func TestAnUploadThatArrivesLateReplacesNothingNewer(t *testing.T) {
 
 func TestAnUploadThatHangsAtTheTurnIsSentAgain(t *testing.T) {
 	story(t, func(r *rig) {
-		r.cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.Hang, Times: tries})
+		r.cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.Hang, Times: 3})
 		r.append("app.log", "one\n")
 		r.notice()
 		r.wait(16 * time.Second) // into the last and longest try
@@ -183,9 +183,10 @@ func TestWhenTimeRunsOutTheReportSaysWhatIsMissing(t *testing.T) {
 		r.append("app.log", "sent\n")
 		r.notice()
 		r.append("app.log", "too late\n")
-		r.cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.Hang, Times: 2})
+		heal := r.cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.Hang})
+		time.AfterFunc(15*time.Second+time.Millisecond, heal)
 		began := time.Now()
-		if err := r.flush(); err == nil || time.Since(began) != 15*time.Second {
+		if err := r.flush(); err == nil || time.Since(began).Truncate(time.Second) != 15*time.Second {
 			r.Errorf("after %s the step returned %v", time.Since(began), err)
 		}
 		r.expect("app.log", "sent\n")

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -198,21 +201,53 @@ func TestAnotherFileIsNotTakenForTheCopy(t *testing.T) {
 	})
 }
 
-func TestBytesLostToATruncationAreReported(t *testing.T) {
+func TestBytesThatWereSeenOutlastTheirFile(t *testing.T) {
+	one := lines(1, 2000)
+	for name, lose := range map[string]func(r *rig){
+		"overwritten": func(r *rig) { r.must(os.Truncate(r.path("app.log"), 0)) },
+		"copied too early": func(r *rig) {
+			r.append("app.log.1", one)
+			r.must(os.Truncate(r.path("app.log"), 0))
+		},
+		"overwritten in an outage": func(r *rig) {
+			heal := r.cloud.Inject(fake.Fault{On: "s3", Kind: fake.ServerError})
+			r.wait(time.Minute)
+			r.must(os.Truncate(r.path("app.log"), 0))
+			r.wait(time.Minute)
+			heal()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, func(r *rig) {
+				r.append("app.log", one)
+				r.notice()
+				r.append("app.log", "two\n")
+				r.wait(3 * time.Second)
+				lose(r)
+				r.append("app.log", "three\n")
+				r.must(r.flush())
+				r.expect("app.log", one+"two\nthree\n")
+			})
+		})
+	}
+}
+
+func TestWhatMemoryCouldNotSaveFromATruncationIsReported(t *testing.T) {
 	story(t, func(r *rig) {
-		r.append("app.log", "sent\n")
-		r.append("app.log.1", "an older copy\n")
-		r.must(os.Chtimes(r.path("app.log.1"), time.Time{}, time.Unix(1e9, 0)))
+		const kept = 2 << 20
+		heal := r.cloud.Inject(fake.Fault{On: "s3", Kind: fake.ServerError})
+		text := lines(1, kept+1000)
+		r.append("app.log", text)
 		r.notice()
-		r.append("app.log", "seen\n")
 		r.wait(2 * time.Second)
 		r.must(os.Truncate(r.path("app.log"), 0))
 		r.append("app.log", "after\n")
+		heal()
 		if err := r.flush(); err == nil || !strings.Contains(err.Error(), "truncated") {
 			r.Errorf("the step returned %v", err)
 		}
-		r.expect("app.log", "sent\nafter\n")
-		if lost := r.report().Logs.NotShipped; len(lost) != 1 || *lost[0].From != 5 || *lost[0].To != 10 {
+		r.expect("app.log", text[1000:]+"after\n")
+		if lost := r.report().Logs.NotShipped; len(lost) != 1 || *lost[0].From != 0 || *lost[0].To != 1000 {
 			r.Errorf("not shipped: %+v", lost)
 		}
 	})
@@ -292,5 +327,55 @@ func TestALogSwappedForALinkIsNotFollowed(t *testing.T) {
 		heal()
 		r.must(r.flush())
 		r.expectAt(r.dir, "fine\n")
+	})
+}
+
+func TestAPathThatShipsNothingThroughARefusalFailsTheStep(t *testing.T) {
+	story(t, func(r *rig) {
+		r.append("secret", "password\n")
+		r.must(os.Symlink("secret", r.path("soft.log")))
+		if found := r.step.Check(r.Context(), r.env)[0]; found.Level != "failure" || !strings.Contains(found.Message, "would ship nothing") {
+			r.Errorf("the check found %+v", found)
+		}
+		if err := r.flush(); err == nil || !strings.Contains(err.Error(), "*.log was not shipped in full: all that it matches was refused: a symbolic link") {
+			r.Errorf("the step returned %v", err)
+		}
+	})
+}
+
+func TestAReleaseFolderThatOneUserLinksToIsShipped(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a file away")
+	}
+	story(t, func(r *rig) {
+		r.append("app/v1/log/app.log", "one\n")
+		r.append("app/v2/log/app.log", "two\n")
+		link := func(release string) {
+			r.must(errors.Join(os.RemoveAll(r.path("app/current")), os.Symlink(r.path("app/"+release), r.path("app/current"))))
+			r.must(filepath.WalkDir(r.path("app"), func(name string, _ fs.DirEntry, _ error) error { return os.Lchown(name, 12345, 12345) }))
+		}
+		link("v1")
+		r.step.Paths = []string{r.path("app/current/log/*.log")}
+		r.notice()
+		link("v2")
+		r.must(r.flush())
+		r.expect("app/current/log/app.log", "one\ntwo\n")
+	})
+}
+
+func TestTheNewestPiecesGoFirst(t *testing.T) {
+	story(t, func(r *rig) {
+		r.append("active.log", lines(1, 4*pieceSize))
+		r.append("a-stale.log", lines(2, minPiece))
+		r.must(os.Chtimes(r.path("a-stale.log"), time.Time{}, time.Unix(1e9, 0)))
+		r.instance.LimitUplink(1e6)
+		puts := r.puts()
+		r.must(r.flush())
+		keys := slices.DeleteFunc(puts(), func(key string) bool { return path.Base(key) == "report.json" })
+		active := r.pieces(r.path("active.log"))
+		at := func(piece fake.Object) int { return slices.Index(keys, piece.Key) }
+		if newest, oldest, stale := at(active[len(active)-1]), at(active[0]), at(r.pieces(r.path("a-stale.log"))[0]); newest > 9 || min(oldest, stale) < len(keys)-9 {
+			r.Errorf("of %d pieces, the newest came as number %d, the oldest as %d and the stale log as %d", len(keys), newest, oldest, stale)
+		}
 	})
 }

@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -102,5 +103,25 @@ func TestAJournalThatCannotBeReadStopsNothingElse(t *testing.T) {
 			r.Errorf("the step returned %v", err)
 		}
 		r.expectAt("journal/"+ownUnit, j.text[ownUnit])
+	})
+}
+
+func TestAJournalThatARebootEmptiedOverwritesNothing(t *testing.T) {
+	story(t, func(r *rig) {
+		j := r.journal()
+		j.log("encoder.service", 1, 0)
+		r.wait(time.Minute)
+		j.log("encoder.service", 1, 0)
+		r.notice()
+		r.kill()
+		ledger := filepath.Join(r.env.Dir, "journals")
+		saved, err := os.ReadFile(ledger)
+		r.must(err)
+		r.must(os.WriteFile(ledger, bytes.ReplaceAll(saved, []byte(`"Boot":"`), []byte(`"Boot":"earlier`)), 0o600))
+		// The script takes line numbers for cursors, so the lost entries leave blank lines.
+		r.must(os.WriteFile(r.path("encoder.service"), []byte("\n\n"), 0o600))
+		j.log("encoder.service", 1, 100)
+		r.must(r.flush())
+		r.expectAt("journal/encoder.service", j.text["encoder.service"])
 	})
 }

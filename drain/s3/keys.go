@@ -24,6 +24,7 @@ func (s *Step) folder(env *drain.Env) string {
 	for _, value := range []*string{&filled.Instance.Group, &filled.Instance.PublicIP, &filled.Instance.PrivateIP, &filled.Instance.Zone} {
 		*value = cmp.Or(*value, "none")
 	}
+	filled.Reason = cmp.Or(env.Reason, "none")
 	prefix, _ := s.Prefix.Expand(&filled)
 	return path.Join("/", prefix, env.Instance.ID, env.DrainID)[1:]
 }

@@ -35,24 +35,26 @@ const (
 // A rig is a step, a folder of logs and a bucket, on simulated time.
 type rig struct {
 	*testing.T
-	cloud  *fake.Cloud
-	bucket *fake.Bucket
-	step   *Step
-	env    *drain.Env
-	host   *draintest.Host
-	dir    string
-	folder string
+	cloud    *fake.Cloud
+	instance *fake.Instance
+	bucket   *fake.Bucket
+	step     *Step
+	env      *drain.Env
+	host     *draintest.Host
+	dir      string
+	folder   string
 
-	turn   chan struct{}
-	cancel context.CancelCauseFunc
-	result chan error
+	turn    chan struct{}
+	cancel  context.CancelCauseFunc
+	endKill context.CancelFunc
+	result  chan error
 }
 
 func story(t *testing.T, tell func(*rig)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		host := faketest.Standard(t)
-		r := &rig{T: t, cloud: host.Cloud, bucket: host.Cloud.AddBucket(fake.BucketOptions{}), dir: t.TempDir()}
+		r := &rig{T: t, cloud: host.Cloud, instance: host.Instance, bucket: host.Cloud.AddBucket(fake.BucketOptions{}), dir: t.TempDir()}
 		r.step = &Step{Bucket: r.bucket.Name(), Prefix: "drains", Paths: []string{r.path("*.log")}}
 		r.env, r.host = draintest.NewEnv(t, cloud.Instance{ID: "i-0abc"}, host.AWS)
 		r.folder = "drains/i-0abc/" + r.env.DrainID
@@ -114,6 +116,7 @@ func (r *rig) start() {
 	r.must(r.step.Validate())
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancelCause(r.Context())
+	r.env.Kill, r.endKill = context.WithCancel(r.Context())
 	r.env.Turn, r.result = r.turn, make(chan error, 1)
 	go func() { r.result <- r.step.Run(ctx, r.env) }()
 }
@@ -134,7 +137,9 @@ func (r *rig) kill() {
 }
 
 // flush gives the step its turn, with 15 s and 3 s more for the report.
-func (r *rig) flush() error {
+func (r *rig) flush() error { return r.flushWithin(15 * time.Second) }
+
+func (r *rig) flushWithin(limit time.Duration) error {
 	if r.turn == nil {
 		r.turn = make(chan struct{})
 		close(r.turn)
@@ -143,8 +148,23 @@ func (r *rig) flush() error {
 		close(r.turn)
 	}
 	r.turn = nil
-	defer time.AfterFunc(15*time.Second, func() { r.cancel(context.DeadlineExceeded) }).Stop()
+	defer time.AfterFunc(limit, func() { r.cancel(context.DeadlineExceeded) }).Stop()
+	defer time.AfterFunc(limit+3*time.Second, r.endKill).Stop()
 	return <-r.result
+}
+
+// follow starts the step's Follow, and returns the function that ends it.
+func (r *rig) follow() (end func() error) {
+	ctx, cancel := context.WithCancel(r.Context())
+	result := make(chan error, 1)
+	r.env.Kill = r.Context()
+	r.host.Reports <- r.host.Report(ctx)
+	go func() { result <- r.step.Follow(ctx, r.env) }()
+	synctest.Wait()
+	return func() error {
+		cancel()
+		return <-result
+	}
 }
 
 func (r *rig) pieces(name string) []fake.Object {
@@ -175,7 +195,7 @@ func (r *rig) expectAt(name, want string) {
 	}
 }
 
-func (r *rig) report() (stored report) {
+func (r *rig) report() (stored Report) {
 	r.Helper()
 	object, ok := r.bucket.Object(r.folder + "/report.json")
 	if !ok {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/lastcalld/lastcall/cloud"
@@ -37,6 +38,9 @@ type Step struct {
 	Journal []string       `mapstructure:"journal"` // units
 	// KMSKey is for a bucket that encrypts with, or demands, a key of the user's own.
 	KMSKey string `mapstructure:"kms_key"`
+	// SSE and ACL are for a bucket whose policy demands these headers.
+	SSE types.ServerSideEncryption `mapstructure:"sse"`
+	ACL types.ObjectCannedACL      `mapstructure:"acl" oneof:"bucket-owner-full-control bucket-owner-read private"`
 
 	journalctl logship.Journalctl
 }
@@ -59,6 +63,8 @@ func (s *Step) Validate() error {
 		fail("bucket: missing; name the bucket that takes the logs")
 	case !bucketName.MatchString(s.Bucket):
 		fail("bucket: %q is not a bucket's name; give the name alone, such as example-logs, and any folder as prefix", s.Bucket)
+	case strings.HasSuffix(s.Bucket, "--x-s3"), strings.HasSuffix(s.Bucket, "--xa-s3"):
+		fail("bucket: %q is a directory bucket, which cannot grant writing alone and does not list logs in order; use a general purpose bucket", s.Bucket)
 	}
 	if len(s.Prefix) > maxPrefix {
 		fail("prefix: longer than %d bytes; shorten it", maxPrefix)
@@ -87,6 +93,12 @@ func (s *Step) Validate() error {
 	if s.KMSKey != "" && !keyARN.MatchString(s.KMSKey) {
 		fail("kms_key: %q is not a key's ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID", s.KMSKey)
 	}
+	switch {
+	case !slices.Contains([]types.ServerSideEncryption{"", "AES256", "aws:kms", "aws:kms:dsse"}, s.SSE):
+		fail("sse: %q is not known; write AES256, aws:kms or aws:kms:dsse", s.SSE)
+	case s.SSE == "AES256" && s.KMSKey != "":
+		fail("sse: AES256 uses no KMS key; remove either sse or kms_key")
+	}
 	return errors.Join(errs...)
 }
 
@@ -96,8 +108,16 @@ func (s *Step) Permissions() []cloud.Permission {
 		Actions:   []string{"s3:PutObject"},
 		Resources: []string{"arn:*:s3:::" + path.Join(s.Bucket, path.Clean("/"+s.Prefix.Pattern()), "*")},
 	}}
+	if s.ACL != "" {
+		permissions[0].Actions = append(permissions[0].Actions, "s3:PutObjectAcl")
+	}
 	if s.KMSKey != "" {
-		permissions = append(permissions, cloud.Permission{Actions: []string{"kms:GenerateDataKey"}, Resources: []string{s.KMSKey}})
+		// With a Bucket Key, an upload needs kms:Decrypt too. The condition keeps the role
+		// from decrypting anything itself.
+		permissions = append(permissions, cloud.Permission{
+			Actions: []string{"kms:GenerateDataKey", "kms:Decrypt"}, Resources: []string{s.KMSKey},
+			Conditions: []cloud.Condition{{Operator: "StringLike", Key: "kms:ViaService", Values: []string{"s3.*.amazonaws.com"}}},
+		})
 	}
 	return permissions
 }

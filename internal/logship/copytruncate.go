@@ -30,7 +30,8 @@ func (t *tracker) turnToCopy(s *stream) {
 		if err != nil {
 			continue
 		}
-		if s.adopt(file, t.flushing) {
+		if t.adopt(s, file) {
+			t.judged[candidate.ID] = true
 			t.record(s)
 			return
 		}
@@ -48,7 +49,7 @@ func (t *tracker) possibleCopies(s *stream) (copies []*logdir.File) {
 	files, _ := t.beside(s)
 	for id, file := range files {
 		if id != s.Source.ID && file.Owner == s.Owner && strings.HasPrefix(path.Base(file.Path), stem) &&
-			file.Modified > s.modified-int64(time.Minute) {
+			file.Modified > s.Modified-int64(time.Minute) {
 			copies = append(copies, file)
 		}
 	}
@@ -76,7 +77,7 @@ func (t *tracker) unpack(packed *os.File, room *io.LimitedReader) (_ *os.File, e
 
 // adopt makes a file the stream's source if it is a copy. One that was made
 // before the last lines were written has only the start in common.
-func (s *stream) adopt(file *os.File, flushing bool) bool {
+func (t *tracker) adopt(s *stream, file *os.File) bool {
 	old := s.Source
 	now, err := logdir.Stat(file)
 	common := span{old.Content.From, min(old.Content.To, now.Size)}
@@ -87,8 +88,19 @@ func (s *stream) adopt(file *os.File, flushing bool) bool {
 	if err != nil || head != old.Head || common == old.Content && tail != old.Tail {
 		return false
 	}
+	if missing := s.missing(); common != old.Content && len(missing) == 1 && old.keeps(missing[0]) {
+		file.Close() // memory has more of the log than this copy
+		t.end(s, endTruncated)
+		return true
+	}
 	s.release()
+	t.dropKept(s)
+	t.unfollow(s)
+	t.followed[now.ID] = s
+	if old.PaddedTo > 0 {
+		s.dropPadding()
+	}
 	s.Source = source{At: Path(file.Name()), ID: now.ID, Content: common, Head: head, Tail: tail, held: file}
-	s.err = s.extend(file, now, flushing)
+	s.err = s.extend(file, now, t.flushing)
 	return true
 }

@@ -4,227 +4,216 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
-	"maps"
-	"math/rand/v2"
-	"os"
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/lastcalld/lastcall/internal/logship/logdir"
-	"github.com/lastcalld/lastcall/internal/when"
 )
 
 const (
-	// Uploads at once. Small files are bound by round trips, and S3 takes about
-	// 3,500 objects a second under one prefix.
-	earlyUploads = 32
-	flushUploads = 128
-
-	// scanEvery is stretched so that scanning takes at most a twentieth of a core.
+	// scanEvery is stretched so that scanning takes at most a twentieth of a core. The
+	// files that are held open are looked at that often in any case.
 	scanEvery = time.Second
 	scanShare = 20
-
+	// A first scan that has seen this many files lets uploads start before it ends.
+	crowd = 4 * scanBatch
+	// refillAfter is how many uploads end before more of the backlog gets streams.
+	refillAfter = 512
 	// worthSending is how much of a log may wait for the flush, or for its lag.
 	worthSending = 1 << 20
 )
-
-// earlyBackoff spaces out the tries at a failing log while there is time.
-var earlyBackoff = when.Backoff{First: time.Second, Limit: 5 * time.Minute}
-
-// lag is how long a few new lines may wait. It grows with the drain, so that a
-// wait of two days costs few requests.
-func lag(started time.Time) time.Duration {
-	return min(max(time.Since(started)/10, 5*time.Second), 5*time.Minute)
-}
-
-// A piece is one upload.
-type piece struct {
-	stream  *stream
-	part    span
-	written int64
-
-	recorded bool // the ledger knows where it ends
-	repeated bool // another upload of it may still be on its way
-	err      error
-}
 
 // A fileShipper ships files. One goroutine owns all its state, and each upload
 // gets a copy of what it needs.
 type fileShipper struct {
 	*tracker
-	uploader *uploader
-	started  time.Time
+	shipper  *Shipper
+	requests chan func() // to be run by that goroutine
+	stopped  chan struct{}
 
-	queue    []piece // newest first
-	inFlight int
-	finished chan piece
-	stale    bool // the files need another look
-	warned   bool
+	flush    *flush // the one under way
+	scan     *scan  // the same
+	nextScan time.Time
+	rescans  int // of this flush, for files that moved as they were opened
+
+	tails, queue []piece // live logs' last lines, and the rest; both newest first
+	inFlight     int
+	finished     chan piece
+	settled      int     // uploads since the last plan
+	ratio        float64 // what the last large piece shrank to, or 1
+	warned       bool
 }
 
-// shipFiles keeps up with the files until the step's turn, and then sends what
-// they hold at that moment.
-func shipFiles(ctx context.Context, opts Options, u *uploader) Outcome {
-	f := &fileShipper{
-		tracker: newTracker(opts), uploader: u,
-		started: time.Now(), finished: make(chan piece, flushUploads),
+func newFileShipper(s *Shipper) *fileShipper {
+	return &fileShipper{
+		shipper: s, requests: make(chan func()), stopped: make(chan struct{}),
+		finished: make(chan piece, flushUploads+tailUploads), ratio: 1,
 	}
+}
+
+// inspect runs look while nothing changes, unless reading hangs until giveUp.
+func (f *fileShipper) inspect(look func(), giveUp <-chan time.Time) bool {
+	done := make(chan struct{})
+	select {
+	case f.requests <- func() { defer close(done); look() }:
+		<-done
+	case <-f.stopped:
+		look()
+	case <-giveUp:
+		return false
+	}
+	return true
+}
+
+func (f *fileShipper) follow(ctx context.Context, flushes <-chan *flush) {
+	defer close(f.stopped)
+	f.tracker = newTracker(f.shipper.opts)
 	defer f.close()
-	turn := opts.Turn
-	if closed(turn) {
-		turn, f.flushing, f.stale = nil, true, true
-	}
-	nextScan := time.NewTimer(f.plan(ctx))
-	defer nextScan.Stop()
-	for ctx.Err() == nil {
-		f.dispatch(ctx)
-		if f.flushing && f.inFlight == 0 {
-			if f.plan(ctx); len(f.queue) == 0 {
-				break
-			}
-			continue
+	f.startScan(ctx)
+	for tick := time.Tick(scanEvery); ctx.Err() == nil; f.dispatch(ctx) {
+		var batches <-chan []logdir.File
+		if f.scan != nil {
+			batches = f.scan.batches
 		}
 		select {
 		case <-ctx.Done():
+		case request := <-f.requests:
+			request()
+		case batch, more := <-batches:
+			f.takeBatch(ctx, batch, more)
 		case p := <-f.finished:
 			f.settle(ctx, p)
-		case <-nextScan.C:
-			nextScan.Reset(f.plan(ctx))
-		case <-turn:
-			turn, f.flushing, f.stale = nil, true, true
+			if f.settled++; f.inFlight+len(f.tails)+len(f.queue) == 0 || f.settled >= refillAfter && len(f.backlog.files) > 0 {
+				f.plan(ctx)
+			}
+		case <-tick:
+			if f.scan == nil && !time.Now().Before(f.nextScan) {
+				f.startScan(ctx)
+			} else {
+				f.glance()
+				f.plan(ctx)
+			}
+		case f.flush = <-flushes:
+			f.flushing, f.owedKnown, f.rescans = true, false, 0
 			for _, s := range f.streams {
 				s.failures = 0
 			}
-			nextScan.Reset(f.plan(ctx))
+			f.glance()
+			f.plan(ctx)
 		}
 	}
 	for f.inFlight > 0 {
 		f.settle(ctx, <-f.finished)
 	}
-	return f.outcome()
 }
 
-// plan fills the queue afresh, and returns when to do so again.
-func (f *fileShipper) plan(ctx context.Context) time.Duration {
-	began := time.Now()
-	f.stale = f.stale || !f.flushing
-	for try := 0; f.stale && try < tries; try++ {
-		f.scan(ctx)
-		f.stale = f.flushing && slices.ContainsFunc(slices.Collect(maps.Values(f.skipped)), moved)
+func (f *fileShipper) startScan(ctx context.Context) {
+	if f.scan == nil {
+		f.scan = f.search(ctx)
+		f.scan.flush = f.flush
 	}
-	f.queue = nil
+}
+
+func (f *fileShipper) takeBatch(ctx context.Context, batch []logdir.File, more bool) {
+	sc := f.scan
+	if more {
+		f.sortOut(sc, batch)
+		if f.listing == nil && sc.seen >= crowd && len(f.queue) == 0 {
+			f.backlog = backlog{files: batch}
+			f.backlog.sort()
+			f.backlog.files = batch[:min(len(batch), 2*flushUploads)]
+			f.plan(ctx)
+		}
+		return
+	}
+	f.endScan(sc)
+	if f.flush != nil && sc.flush == f.flush && !f.owedKnown {
+		f.oweAll()
+	}
+	f.scan, f.nextScan = nil, sc.began.Add(scanShare*time.Since(sc.began))
+	f.plan(ctx)
+}
+
+// plan fills the queues afresh, and ends the flush if nothing more can be done for it.
+func (f *fileShipper) plan(ctx context.Context) {
+	f.admitBacklog()
+	f.holdNewest()
+	f.tails, f.queue, f.settled = nil, nil, 0
+	owing := false
 	for _, s := range f.streams {
+		owing = owing || s.moved || slices.ContainsFunc(s.busy, func(from int64) bool { return from < s.owed || s.blank() })
 		if !f.ready(s) {
 			continue
 		}
 		parts := s.pieces()
-		if f.flushing && s.Longest == 0 && s.shipped.IsZero() {
-			parts = []span{{}} // shows that the file was there, and empty
+		if s.blank() && (f.flushing || len(f.backlog.files) > 0) {
+			parts, owing = []span{{}}, true // shows that the file was there, and empty
 		}
 		for _, part := range parts {
-			if !slices.Contains(s.busy, part.From) && f.due(s, part) {
-				f.queue = append(f.queue, piece{stream: s, part: part, written: s.writtenAt(part.To)})
+			owing = owing || s.owes(part)
+			if slices.Contains(s.busy, part.From) || !f.due(s, part) {
+				continue
+			}
+			if p := (piece{stream: s, part: part, written: s.writtenAt(part.To)}); f.live(s) && part.To == s.Source.Content.To {
+				f.tails = append(f.tails, p)
+			} else {
+				f.queue = append(f.queue, p)
 			}
 		}
 	}
 	slices.SortStableFunc(f.queue, func(a, b piece) int { return cmp.Compare(b.written, a.written) })
-	return max(scanEvery, scanShare*time.Since(began))
+
+	switch {
+	case f.admitted && f.backlog.dropped > 0 && len(f.backlog.files) < maxBacklog/4:
+		f.startScan(ctx)
+	case !f.flushing:
+	case !f.owedKnown || slices.ContainsFunc(f.streams, func(s *stream) bool { return s.moved }):
+		f.startScan(ctx)
+	case owing:
+	case f.scan != nil && f.rescans > 0:
+	case f.rescans < tries && f.skippedAMovedFile():
+		f.rescans++
+		f.startScan(ctx)
+	default:
+		f.flush.finish()
+		f.flush, f.flushing = nil, false
+	}
 }
 
 // ready reports whether a stream is worth a try now.
 func (f *fileShipper) ready(s *stream) bool {
 	switch {
-	case s.Ended != "":
+	case s.moved:
 		return false
 	case s.failures == 0:
 		return true
 	case !f.flushing:
 		return time.Now().After(s.retry)
 	}
-	if _, local := errors.AsType[readError](s.err); local {
-		return s.failures < tries
-	}
-	return !f.opts.Permanent(s.err)
+	return f.shipper.worthRetrying(s.err, s.failures)
 }
 
-// due holds back the last few lines of a log that was sent not long ago.
+// worthRetrying reports whether a flush should try again after failures in a row.
+func (s *Shipper) worthRetrying(err error, failures int) bool {
+	if _, local := errors.AsType[readError](err); local {
+		return failures < tries
+	}
+	return !s.opts.Permanent(err)
+}
+
+// due holds back the last few lines of a log that was sent not long ago. During a flush
+// it also holds back the bulk of what was written since, or a busy log could keep the
+// flush from ever ending.
 func (f *fileShipper) due(s *stream, part span) bool {
-	return f.flushing || part.To < s.Source.Content.To || part.size() >= worthSending ||
-		time.Since(s.shipped) >= lag(f.started)
-}
-
-func (f *fileShipper) dispatch(ctx context.Context) {
-	limit := earlyUploads
-	if f.flushing {
-		limit = flushUploads
-	}
-	for ; f.inFlight < limit && len(f.queue) > 0; f.queue = f.queue[1:] {
-		p, s := f.queue[0], f.queue[0].stream
-		if !f.ready(s) {
-			continue
-		}
-		f.inFlight++
-		s.busy = append(s.busy, p.part.From)
-		_, p.repeated = s.pinned[p.part.From]
-		p.recorded = p.repeated || f.ledger.write(fileRecord{streamState: s.streamState, Begun: p.part})
-		if p.recorded && p.part.size() > 0 {
-			s.pin(p.part)
-		}
-		logPath, name, source := s.Path, s.pieceName(p.part), s.Source
-		go func() {
-			began := time.Now()
-			p.err = f.uploader.upload(ctx, logPath, name, func(w io.Writer, scratch []byte) error {
-				return source.copyTo(w, p.part, scratch)
-			})
-			p.repeated = p.repeated || mayHaveTimedOut(began)
-			f.finished <- p
-		}()
-	}
-}
-
-func (f *fileShipper) settle(ctx context.Context, p piece) {
-	s := p.stream
-	f.inFlight--
-	s.busy = slices.DeleteFunc(s.busy, func(from int64) bool { return from == p.part.From })
-	switch {
-	case p.err == nil:
-		seal := p.part.To%pieceSize == 0 || p.recorded && (p.part.size() >= minPiece || p.repeated)
-		s.confirm(p.part, seal)
-		f.ledger.write(fileRecord{streamState: s.streamState, Sent: p.part, Sealed: seal})
-		if s.shipped = time.Now(); len(s.missing()) == 0 {
-			s.err, s.failures = nil, 0
-		}
-	case errors.Is(p.err, context.Canceled), ctx.Err() != nil && errors.Is(p.err, ctx.Err()):
-	case moved(p.err):
-		// Pieces that were on their way together count as one failure.
-		if s.err, f.stale = p.err, true; len(s.busy) == 0 {
-			s.failures++
-		}
-	default:
-		if !f.warned {
-			f.warned = true
-			f.opts.Log.Warn("cannot ship a log", zap.Stringer("path", s.Path), zap.Error(p.err))
-		}
-		if s.err = p.err; f.flushing || time.Now().After(s.retry) {
-			s.failures++
-			s.retry = time.Now().Add(earlyBackoff.Wait(s.failures, rand.Float64()))
-		}
-	}
-}
-
-// moved reports whether err only means that the file needs another look.
-func moved(err error) bool {
-	return errors.Is(err, errTruncated) || errors.Is(err, logdir.ErrReplaced) || errors.Is(err, os.ErrClosed)
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
+	_, pinned := s.pinned[part.From]
+	switch content := s.Source.Content; {
+	case pinned, s.Ended != "", s.blank(), s.owes(part), f.flushing && !f.owedKnown:
+		return true
+	case part.To != content.To:
+		return !f.flushing
+	case time.Since(s.tailSent) >= f.shipper.lag():
 		return true
 	default:
-		return false
+		return !f.flushing && (part.size() >= worthSending || !s.Source.keeps(span{content.To - 1, content.To}))
 	}
 }

@@ -2,15 +2,17 @@ package logship
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 const (
@@ -19,6 +21,8 @@ const (
 	journalPoll = 5 * time.Second
 	// lastPiece numbers the newest piece of a backlog. Older ones count down.
 	lastPiece = 999_999_999
+	// backlogUploads at once leave most of a slow link to the newest lines.
+	backlogUploads = 2
 )
 
 // A feed is half of a unit's journal. The backlog is read backwards from the
@@ -26,11 +30,13 @@ const (
 // second run cuts the same pieces even without a ledger.
 type feed struct {
 	feedState
-	tail    int    // the size of the unsealed last piece in S3
+	tail    int    // the size of the unsealed last piece in the store
 	pinned  *batch // failed, and may yet arrive, so it is sent again as it is
 	shipped time.Time
-	done    bool
+	flushed *flush // the last one that it met in full
 	err     error
+	// seen is a copy of the feed, for other goroutines.
+	seen *atomic.Pointer[feed]
 }
 
 // feedState is a line of the ledger: where the sealed pieces end.
@@ -41,6 +47,11 @@ type feedState struct {
 	Bytes   int64
 	Cursor  string
 	Reached time.Time // the time of the entry at Cursor
+	Boot    string    `json:",omitempty"`
+	Done    bool      `json:",omitempty"` // the backlog has been read to its start
+	// Unsealed lines say where the last piece ended, and count only in a later boot. The
+	// journal may then have lost those entries, and others must not take their name.
+	Unsealed bool `json:",omitempty"`
 }
 
 func (f *feed) path() Path { return Path("journal/" + f.Unit) }
@@ -52,15 +63,18 @@ func (f *feed) pieceName() string {
 	return fmt.Sprintf("1-%09d.gz", f.Pieces)
 }
 
+func (f *feed) publish() { f.seen.Store(new(*f)) }
+
 type journalShipper struct {
-	opts     Options
-	uploader *uploader
+	*Shipper
 	ledger   *ledger[feedState]
-	divide   time.Time // between backlog and the rest
-	started  time.Time
-	reading  chan struct{} // before the turn, one journalctl runs at a time
-	synced   sync.Once
+	boot     string
+	reading  chan struct{} // until the first flush, one journalctl runs at a time
+	backlogs chan struct{}
 }
+
+// divide is the time between the backlogs and the rest.
+func (s *Shipper) divide() time.Time { return time.Unix(max(s.opts.Since.Unix(), 1), 0) }
 
 // units returns the configured units and, with them, the daemon's own.
 func (opts Options) units() []string {
@@ -77,66 +91,63 @@ func (opts Options) units() []string {
 	return slices.Compact(units)
 }
 
-func shipJournals(ctx context.Context, opts Options, u *uploader) (o Outcome) {
-	var feeds []*feed
-	for _, unit := range opts.units() {
-		feeds = append(feeds, &feed{feedState: feedState{Unit: unit}}, &feed{feedState: feedState{Unit: unit, Backlog: true}})
-	}
-	if feeds == nil {
-		return o
-	}
+// newJournalShipper gives the Shipper its feeds.
+func newJournalShipper(s *Shipper) *journalShipper {
 	j := &journalShipper{
-		opts: opts, uploader: u, reading: make(chan struct{}, 1),
-		divide: time.Unix(max(opts.Since.Unix(), 1), 0), started: time.Now(),
+		Shipper: s, boot: strings.ReplaceAll(proc.Host{}.BootID(), "-", ""),
+		reading: make(chan struct{}, 1), backlogs: make(chan struct{}, backlogUploads),
 	}
-	j.ledger = openLedger(opts.Dir, "journals", opts.Log, func(state feedState) {
-		for _, f := range feeds {
-			if f.Unit == state.Unit && f.Backlog == state.Backlog {
+	for _, unit := range s.opts.units() {
+		for _, backlog := range []bool{false, true} {
+			s.feeds = append(s.feeds, &feed{feedState: feedState{Unit: unit, Backlog: backlog}, seen: new(atomic.Pointer[feed])})
+		}
+	}
+	if s.feeds == nil {
+		return j
+	}
+	j.ledger = openLedger(s.opts.Dir, "journals", s.opts.Log, func(state feedState) {
+		for _, f := range s.feeds {
+			if f.Unit == state.Unit && f.Backlog == state.Backlog && (!state.Unsealed || state.Boot != j.boot) {
 				f.feedState = state
 			}
 		}
 	})
-	defer j.ledger.close()
-
-	var wg sync.WaitGroup
-	for _, f := range feeds {
-		wg.Go(func() { j.follow(ctx, f) })
-	}
-	wg.Wait()
-	for halves := range slices.Chunk(feeds, 2) {
-		var size int64
-		for _, f := range halves {
-			size += f.Bytes + int64(f.tail)
-			if !f.done {
-				o.NotShipped = append(o.NotShipped, j.remark(f))
-			}
+	for _, f := range s.feeds {
+		if f.Unsealed = false; f.Boot == "" || !f.Backlog && f.Boot != j.boot {
+			f.Boot = j.boot
+			j.ledger.write(f.feedState)
 		}
-		if o.Bytes += size; size > 0 {
-			o.Journals++
-		} else if halves[0].done && halves[1].done {
-			o.Notes = append(o.Notes, Remark{Path: halves[0].path(), Reason: "has no entries"})
-		}
+		f.publish()
 	}
-	return o
+	return j
 }
 
-// follow ships a feed until it is done, or cannot be.
-func (j *journalShipper) follow(ctx context.Context, f *feed) {
-	var flushBegan time.Time
-	for failures := 0; ctx.Err() == nil; {
-		if flushBegan.IsZero() && closed(j.opts.Turn) {
-			j.synced.Do(func() { j.opts.Journalctl.sync(ctx) })
-			flushBegan, failures = time.Now(), 0
+func (j *journalShipper) close() {
+	if j.ledger != nil {
+		j.ledger.close()
+	}
+}
+
+// follow ships a feed until ctx ends.
+func (j *journalShipper) follow(ctx context.Context, f *feed, flushes <-chan *flush) {
+	var flush *flush // the one under way
+	for wait, failures := time.Duration(0), 0; ; f.publish() {
+		select {
+		case <-ctx.Done():
+			return
+		case flush = <-flushes:
+			flush.synced.Do(func() { j.opts.Journalctl.sync(ctx) })
+			failures = 0
+		case <-time.After(wait):
 		}
-		flushing := !flushBegan.IsZero()
-		more, err := j.advance(ctx, f, flushing)
-		wait := journalPoll
-		switch _, local := errors.AsType[readError](err); {
+		more, err := j.advance(ctx, f, flush != nil)
+		over := false
+		switch {
 		case err == nil:
-			f.err, failures = nil, 0
+			f.err, failures, wait = nil, 0, journalPoll
 			// A unit that never stops writing must not keep the flush going.
-			if f.done = !more && f.Backlog || flushing && (!more || !f.Backlog && f.Reached.After(flushBegan)); f.done {
-				return
+			if over = flush != nil && (!more || !f.Backlog && f.Reached.After(flush.began)); over {
+				f.flushed = flush
 			}
 		case ctx.Err() != nil:
 			return
@@ -144,73 +155,82 @@ func (j *journalShipper) follow(ctx context.Context, f *feed) {
 			if f.err == nil {
 				j.opts.Log.Warn("cannot ship a log", zap.Stringer("path", f.path()), zap.Error(err))
 			}
-			f.err = err
-			if failures++; flushing && (j.opts.Permanent(err) || local && failures >= tries) {
-				return
-			}
-			wait = earlyBackoff.Wait(failures, rand.Float64())
+			f.err, failures = err, failures+1
+			wait, over = earlyBackoff.Wait(failures, rand.Float64()), flush != nil && !j.worthRetrying(err, failures)
 		}
-		if !more {
-			select {
-			case <-time.After(wait):
-			case <-j.opts.Turn:
-			case <-ctx.Done():
-			}
+		if over {
+			f.publish()
+			flush.finish()
+			flush = nil
+		}
+		if more || flush != nil {
+			wait = 0
 		}
 	}
 }
 
 // advance ships a feed's next piece, and reports whether more is waiting.
 func (j *journalShipper) advance(ctx context.Context, f *feed, flushing bool) (more bool, err error) {
+	if f.Done {
+		return false, nil
+	}
 	repeated := f.pinned != nil
 	if !repeated {
 		b, err := j.read(ctx, f)
 		if err != nil {
 			return false, readError{err}
 		}
-		due := flushing || f.Backlog || len(b.text) >= minPiece || time.Since(f.shipped) >= lag(j.started)
+		if f.Backlog && len(b.text) == 0 {
+			f.Done = true
+			j.ledger.write(f.feedState)
+		}
+		due := flushing || f.Backlog || len(b.text) >= minPiece || time.Since(f.shipped) >= j.lag()
 		if len(b.text) <= f.tail || !due {
 			return false, nil
 		}
 		f.pinned = &b
 	}
-	b, began := f.pinned, time.Now()
-	err = j.uploader.upload(ctx, f.path(), f.pieceName(), func(w io.Writer, _ []byte) error {
-		_, err := w.Write(b.text)
-		return err
-	})
+	b := f.pinned
+	sent, err := j.upload(ctx, f, b.text)
 	if err != nil {
 		return false, err
 	}
-	f.pinned, f.tail, f.shipped = nil, len(b.text), time.Now()
-	next := feedState{f.Unit, f.Backlog, f.Pieces + 1, f.Bytes + int64(len(b.text)), b.cursor, b.reached}
-	// Any run would cut a full piece here. Another cut needs the ledger.
-	if (len(b.text) >= minPiece || repeated || mayHaveTimedOut(began)) && (j.ledger.write(next) || b.full) {
+	if f.pinned, f.tail, f.shipped = nil, len(b.text), time.Now(); flushing {
+		j.progress.Add(1)
+	}
+	next := f.feedState
+	next.Pieces, next.Bytes, next.Cursor, next.Reached = f.Pieces+1, f.Bytes+int64(len(b.text)), b.cursor, b.reached
+	next.Done = f.Backlog && !b.full
+	next.Unsealed = !next.Done && len(b.text) < minPiece && !repeated && !sent.repeated
+	// Any run would cut a full piece or a backlog here. Another cut needs the ledger.
+	if recorded := j.ledger.write(next); !next.Unsealed && (recorded || b.full || next.Done) {
 		f.feedState, f.tail = next, 0
 	}
 	return b.full || repeated, nil
+}
+
+func (j *journalShipper) upload(ctx context.Context, f *feed, text []byte) (receipt, error) {
+	if f.Backlog {
+		j.backlogs <- struct{}{} // those ahead return when ctx ends
+		defer func() { <-j.backlogs }()
+	}
+	booked := j.uploader.link.book(int64(usualRatio*float64(len(text))), !f.Backlog)
+	return j.uploader.upload(ctx, booked, j.opts.Piece(f.path(), f.pieceName()), func(w io.Writer, _ []byte) error {
+		_, err := w.Write(text)
+		return err
+	})
 }
 
 func (j *journalShipper) read(ctx context.Context, f *feed) (batch, error) {
 	select {
 	case j.reading <- struct{}{}:
 		defer func() { <-j.reading }()
-	case <-j.opts.Turn:
+	case <-j.uploader.hurried:
 	case <-ctx.Done():
 	}
-	return j.opts.Journalctl.read(ctx, f.feedState, j.divide)
-}
-
-func (j *journalShipper) remark(f *feed) Remark {
-	side, edge, why := "after", j.divide, outOfTime
-	if f.Backlog {
-		side = "before"
+	boot := f.Boot
+	if boot == j.boot {
+		boot = ""
 	}
-	if f.Cursor != "" {
-		edge = f.Reached
-	}
-	if f.err != nil {
-		why = f.err.Error()
-	}
-	return Remark{Path: f.path(), Reason: fmt.Sprintf("entries %s %s may be missing: %s", side, edge.UTC().Format(entryTime), why)}
+	return j.opts.Journalctl.read(ctx, f.feedState, j.divide(), boot)
 }

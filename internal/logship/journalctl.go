@@ -57,11 +57,12 @@ type batch struct {
 	reached time.Time
 }
 
-// read returns the entries that follow a feed's sealed pieces.
-func (j Journalctl) read(ctx context.Context, f feedState, divide time.Time) (batch, error) {
+// read returns the entries that follow a feed's sealed pieces. A backlog is that of
+// the given boot, or of this one.
+func (j Journalctl) read(ctx context.Context, f feedState, divide time.Time, boot string) (batch, error) {
 	var args []string
 	if f.Backlog {
-		args = append(args, "--boot", "--reverse")
+		args = append(args, strings.TrimSuffix("--boot="+boot, "="), "--reverse")
 	}
 	switch {
 	case f.Cursor != "":

@@ -2,40 +2,12 @@ package logship
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path"
-	"strings"
 	"testing"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/lastcalld/lastcall/test/loggen"
 )
-
-func TestTheNewestPiecesGoFirst(t *testing.T) {
-	dir := t.TempDir()
-	if err := errors.Join(
-		os.WriteFile(dir+"/active.log", []byte(strings.Repeat("x", 2*pieceSize+1)), 0o644),
-		os.WriteFile(dir+"/a-stale.log", []byte("from last year\n"), 0o644),
-		os.Chtimes(dir+"/a-stale.log", time.Time{}, time.Unix(1e9, 0)),
-	); err != nil {
-		t.Fatal(err)
-	}
-	f := &fileShipper{tracker: newTracker(Options{Paths: []string{dir}, Dir: t.TempDir(), Log: zap.NewNop()})}
-	defer f.close()
-	f.plan(t.Context())
-	var order []string
-	for _, p := range f.queue {
-		order = append(order, fmt.Sprint(path.Base(string(p.stream.Path)), ":", p.part.From/pieceSize))
-	}
-	if got := strings.Join(order, " "); got != "active.log:2 active.log:1 active.log:0 a-stale.log:0" {
-		t.Errorf("the order is %s", got)
-	}
-}
 
 func TestOnlyANumberOrADateMarksARotatedName(t *testing.T) {
 	for name, want := range map[string]bool{

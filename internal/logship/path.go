@@ -25,8 +25,10 @@ func (p Path) String() string {
 	return text.String()
 }
 
+// MarshalText implements encoding.TextMarshaler.
 func (p Path) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
+// UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Path) UnmarshalText(text []byte) error {
 	raw, err := url.PathUnescape(string(text))
 	*p = Path(raw)

@@ -31,26 +31,27 @@ func isRotationOf(log, name string) bool {
 // between two scans. That can have happened where a path is new, has lost its
 // file, or was empty and has begun. It ends and returns the begun streams that
 // must start again, to sort after what was rescued.
-func (t *tracker) rescueRotated(found map[logdir.ID]*logdir.File, followed map[logdir.ID]bool, begun []*stream) (overtaken []*stream) {
+func (t *tracker) rescueRotated(sc *scan, begun []*stream) (overtaken []*stream) {
 	owners := map[Path]uint32{}
-	for id, file := range found {
-		if !followed[id] {
+	for _, file := range sc.backlog.files {
+		if file.Changed >= t.since {
 			owners[Path(file.Path)] = file.Owner
 		}
 	}
 	for name, s := range t.latest {
-		if found[s.Source.ID] == nil {
+		if !sc.Has(s.Source.ID) {
 			owners[name] = s.Owner
 		}
 	}
-	begun = slices.DeleteFunc(begun, func(s *stream) bool { return t.latest[s.Path] != s || found[s.Source.ID] == nil })
+	begun = slices.DeleteFunc(begun, func(s *stream) bool { return t.latest[s.Path] != s || sc.found[s.Source.ID] == nil })
 	for _, s := range begun {
 		owners[s.Path] = s.Owner
 	}
-	t.rescueBeside(owners, func(id logdir.ID) bool { return followed[id] || found[id] != nil })
+	t.rescueBeside(owners, func(id logdir.ID) bool { return t.followed[id] != nil || sc.Has(id) })
 	for _, s := range begun {
 		if t.latest[s.Path] != s {
 			s.Source.Content, s.Longest, s.holes, s.sent = span{}, 0, nil, nil
+			t.dropKept(s)
 			t.end(s, endOvertaken)
 			overtaken = append(overtaken, s)
 		}
@@ -61,13 +62,13 @@ func (t *tracker) rescueRotated(found map[logdir.ID]*logdir.File, followed map[l
 // rescueBeside rescues the unknown files that have a log's owner and a rotation of its name.
 func (t *tracker) rescueBeside(owners map[Path]uint32, known func(logdir.ID) bool) {
 	room := &io.LimitedReader{N: maxUnpacked}
-	strangers := map[string][]*logdir.File{} // by folder
+	unknown := map[string][]*logdir.File{} // by folder
 	for log, owner := range owners {
 		folder, name := path.Dir(string(log)), path.Base(string(log))
-		if _, listed := strangers[folder]; !listed {
-			strangers[folder] = t.strangers(folder, known)
+		if _, listed := unknown[folder]; !listed {
+			unknown[folder] = t.unknownFiles(folder, known)
 		}
-		for _, found := range strangers[folder] {
+		for _, found := range unknown[folder] {
 			if found.Owner == owner && !t.judged[found.ID] && isRotationOf(name, path.Base(found.Path)) {
 				t.judged[found.ID] = true
 				if err := t.rescue(log, *found, room); err != nil {
@@ -78,9 +79,9 @@ func (t *tracker) rescueBeside(owners map[Path]uint32, known func(logdir.ID) boo
 	}
 }
 
-// strangers returns a folder's files that were written while the step ran, and
-// that it does not know, oldest first.
-func (t *tracker) strangers(folder string, known func(logdir.ID) bool) []*logdir.File {
+// unknownFiles returns a folder's files that were written while shipping ran, and
+// that are not known, oldest first.
+func (t *tracker) unknownFiles(folder string, known func(logdir.ID) bool) []*logdir.File {
 	files, _ := t.filesIn(folder)
 	recent := slices.DeleteFunc(slices.Collect(maps.Values(files)), func(file *logdir.File) bool {
 		return file.Modified < t.since || file.Size == 0 || known(file.ID)

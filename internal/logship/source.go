@@ -26,9 +26,22 @@ type source struct {
 	// Head and Tail are checksums of the two ends of Content. The size alone
 	// would miss a file that was truncated and has grown back.
 	Head, Tail uint32
+	// PaddedTo, if set, is where the zeros end that followed Content at a flush. They
+	// are shipped, but may be room for lines to come, which then replace them.
+	PaddedTo int64 `json:",omitempty"`
 
-	held *os.File // if not nil, reaches the file even after it is moved or deleted
+	// kept is a copy of the unsent bytes from keptAt on. It outlasts a truncation.
+	kept   []byte
+	keptAt int64
+	held   *os.File // if not nil, reaches the file even after it is moved or deleted
 }
+
+// extent is the content with its padding.
+func (s source) extent() span { return span{s.Content.From, max(s.Content.To, s.PaddedTo)} }
+
+func (s source) keptSpan() span { return span{s.keptAt, s.keptAt + int64(len(s.kept))} }
+
+func (s source) keeps(part span) bool { return s.kept != nil && spans{s.keptSpan()}.has(part) }
 
 // use calls do with the open file.
 func (s source) use(do func(*os.File) error) error {
@@ -46,6 +59,10 @@ func (s source) use(do func(*os.File) error) error {
 // copyTo writes a part of the content to w. It checks the file afterwards, so
 // nothing written after a truncation passes for what was there before.
 func (s source) copyTo(w io.Writer, part span, scratch []byte) error {
+	if s.keeps(part) {
+		_, err := w.Write(s.kept[part.From-s.keptAt : part.To-s.keptAt])
+		return err
+	}
 	return s.use(func(file *os.File) error {
 		n, err := io.CopyBuffer(w, io.NewSectionReader(file, part.From, part.size()), scratch)
 		switch {
@@ -115,6 +132,13 @@ func lastWritten(file *os.File, within span) int64 {
 	empty := sort.Search(int((within.size()+markSize-1)/markSize), func(i int) bool { return filled(start(i)) == 0 })
 	last := start(max(empty-1, 0))
 	return last + filled(last)
+}
+
+// blankAt reports whether no line has been written at offset.
+func blankAt(file *os.File, offset int64) bool {
+	var block [markSize]byte
+	n, _ := file.ReadAt(block[:], offset)
+	return len(bytes.TrimLeft(block[:n], "\x00")) == 0
 }
 
 // firstLineSum is the same for a log at any later size, once it has a line.

@@ -35,6 +35,17 @@ func (set spans) gaps(within span) (gaps spans) {
 	return gaps
 }
 
+// has reports whether all of s is in the set.
+func (set spans) has(s span) bool { return len(set.gaps(s)) == 0 }
+
+// cutAt drops the bytes from offset on.
+func (set *spans) cutAt(offset int64) {
+	*set = slices.DeleteFunc(*set, func(s span) bool { return s.From >= offset })
+	if last := len(*set) - 1; last >= 0 {
+		(*set)[last].To = min((*set)[last].To, offset)
+	}
+}
+
 // reaching returns the index of the first span that ends at or after offset.
 func (set spans) reaching(offset int64) int {
 	i, _ := slices.BinarySearchFunc(set, offset, func(s span, offset int64) int { return int(s.To - offset) })

@@ -2,7 +2,6 @@ package logship
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -21,24 +20,39 @@ const (
 	// deletedGrace is how long a deleted file must be quiet before it is let go.
 	// Until then its writer may add to it, and its disk space stays in use.
 	deletedGrace = time.Minute
+	// Unsent bytes are copied to memory up to these limits, for one log and for all.
+	maxKept, maxKeptInAll = 2 << 20, 8 << 20
 )
 
 // Why a stream ends.
 const (
 	endDeleted   = "the file was deleted or moved away"
-	endTruncated = "the file was truncated, and no copy was found beside it"
+	endTruncated = "the file was truncated, and no whole copy was found beside it"
 	endOvertaken = "the file's first lines were rotated away"
 )
 
 // A tracker follows the configured files through growth and rotation.
+//
+// So that any number of files fits in memory, only a few thousand have a stream at a
+// time. The others wait in the backlog, or are finished and on the shelf.
 type tracker struct {
-	opts    Options
-	ledger  *ledger[fileRecord]
-	streams []*stream
-	latest  map[Path]*stream
-	maxHeld int
-	// flushing is set from the step's turn on.
+	opts      Options
+	ledger    *ledger[fileRecord]
+	streams   []*stream
+	followed  map[logdir.ID]*stream // those that have not ended
+	latest    map[Path]*stream
+	backlog   backlog
+	shelf     shelf
+	maxHeld   int
+	kept      int64              // bytes, of all streams
+	resumed   bool               // an earlier run left progress
+	truncated map[logdir.ID]bool // files that wait for their next stream
+
 	flushing bool
+	// owedKnown is set once the last flush has had its scan. Files born until flushTime
+	// are part of that flush.
+	owedKnown bool
+	flushTime int64
 
 	// Of rotated files that no scan saw under their first name:
 	since          int64 // the file time from which they count
@@ -46,38 +60,23 @@ type tracker struct {
 	unread, unsure []Remark
 
 	// From the last scan:
-	skipped   map[string]error
-	unmatched []string
-	folders   map[string]map[logdir.ID]*logdir.File // those that had to be searched
+	listing  *logdir.Listing                       // nil until one has ended
+	folders  map[string]map[logdir.ID]*logdir.File // those that had to be searched
+	admitted bool                                  // some file of its backlog has been given a stream
 }
 
 func newTracker(opts Options) *tracker {
-	t := &tracker{opts: opts, latest: map[Path]*stream{}, maxHeld: maxHeld, judged: map[logdir.ID]bool{}}
+	t := &tracker{
+		opts: opts, followed: map[logdir.ID]*stream{}, latest: map[Path]*stream{}, shelf: newShelf(),
+		maxHeld: maxHeld, judged: map[logdir.ID]bool{}, truncated: map[logdir.ID]bool{},
+		folders: map[string]map[logdir.ID]*logdir.File{},
+	}
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		t.maxHeld = int(min(maxHeld, files.Cur/4))
 	}
-	type identity struct {
-		path  Path
-		order int64
-	}
-	known := map[identity]*stream{}
-	t.ledger = openLedger(opts.Dir, "files", opts.Log, func(record fileRecord) {
-		id := identity{record.Path, record.Order}
-		if known[id] == nil {
-			known[id] = &stream{streamState: record.streamState}
-			t.add(known[id])
-		}
-		s := known[id]
-		s.streamState = record.streamState
-		if record.Begun.size() > 0 {
-			s.pin(record.Begun)
-		}
-		if record.Sent.size() > 0 {
-			s.confirm(record.Sent, record.Sealed)
-		}
-	})
-	if t.since = logdir.Now(); len(t.streams) > 0 {
+	t.replay()
+	if t.since, t.resumed = logdir.Now(), len(t.streams) > 0; t.resumed {
 		if last, err := logdir.Stat(t.ledger.file); err == nil {
 			t.since = last.Modified // logs rotate while the daemon is down, too
 		}
@@ -85,10 +84,65 @@ func newTracker(opts Options) *tracker {
 	return t
 }
 
+// replay takes up the progress of earlier runs.
+func (t *tracker) replay() {
+	type identity struct {
+		path  Path
+		order int64
+	}
+	known, tidyAt := map[identity]*stream{}, 2*maxStreams
+	t.ledger = openLedger(t.opts.Dir, "files", t.opts.Log, func(record fileRecord) {
+		id := identity{record.Path, record.Order}
+		s := known[id]
+		if s == nil {
+			if s = t.shelf.take(record.Path, record.Source.ID, record.Owner); s != nil {
+				known[identity{s.Path, s.Order}] = s
+				t.add(s)
+			}
+		}
+		if s = known[id]; s == nil {
+			s = &stream{streamState: record.streamState}
+			known[id] = s
+			t.add(s)
+		}
+		t.unfollow(s)
+		if s.apply(record); s.Ended == "" {
+			t.followed[s.Source.ID] = s
+		}
+		if len(t.streams) >= tidyAt {
+			t.tidy(func(s *stream) { delete(known, identity{s.Path, s.Order}) })
+			tidyAt = len(t.streams) + maxStreams
+		}
+	})
+}
+
+func (s *stream) apply(record fileRecord) {
+	if old, now := s.Source, record.Source; old.PaddedTo > 0 && (now.PaddedTo != old.PaddedTo || now.Content != old.Content) {
+		s.dropPadding()
+	}
+	if s.streamState = record.streamState; s.Ended != "" {
+		s.owed = s.Longest
+	}
+	if record.Begun.size() > 0 {
+		s.sealBefore(record.Begun.From)
+		s.pin(record.Begun)
+	}
+	if record.Sent.size() > 0 || record.Sealed {
+		s.confirm(record.Sent, record.Sealed)
+	}
+}
+
 func (t *tracker) add(s *stream) {
 	t.streams = append(t.streams, s)
+	t.followed[s.Source.ID] = s
 	if last := t.latest[s.Path]; last == nil || last.Order < s.Order {
 		t.latest[s.Path] = s
+	}
+}
+
+func (t *tracker) unfollow(s *stream) {
+	if t.followed[s.Source.ID] == s {
+		delete(t.followed, s.Source.ID)
 	}
 }
 
@@ -101,48 +155,8 @@ func (t *tracker) close() {
 	t.ledger.close()
 }
 
-// scan brings the streams up to date with the disk.
-func (t *tracker) scan(ctx context.Context) {
-	listing := logdir.Find(ctx, t.opts.Paths, t.opts.Exclude)
-	if ctx.Err() != nil {
-		return
-	}
-	first := t.skipped == nil && len(t.streams) == 0
-	t.skipped, t.unmatched, t.folders = listing.Skipped, listing.Unmatched, map[string]map[logdir.ID]*logdir.File{}
-	found := byID(listing.Files)
-	followed := make(map[logdir.ID]bool, len(t.streams))
-	truncated := map[logdir.ID]bool{}
-	var begun []*stream // those that were empty, and have been written to
-	for _, s := range t.streams {
-		if s.Ended != "" {
-			continue
-		}
-		empty, modified := s.Source.Content.size() == 0, s.modified
-		if err := t.refresh(s, found[s.Source.ID]); errors.Is(err, errTruncated) {
-			truncated[s.Source.ID] = true
-			t.turnToCopy(s)
-		} else if err != nil {
-			t.skipped[string(s.Source.At)] = err
-		}
-		if s.Ended == "" {
-			followed[s.Source.ID] = true
-			if empty && (s.modified != modified || s.Source.Content.size() > 0) {
-				begun = append(begun, s)
-			}
-		}
-	}
-	if !first {
-		for _, s := range t.rescueRotated(found, followed, begun) {
-			followed[s.Source.ID], truncated[s.Source.ID] = false, true
-		}
-	}
-	for _, file := range listing.Files {
-		if !followed[file.ID] {
-			t.admit(file, truncated[file.ID])
-		}
-	}
-	t.holdNewest()
-}
+// live reports whether a log has been written to since shipping began.
+func (t *tracker) live(s *stream) bool { return s.Modified >= t.since }
 
 // refresh looks at a stream's file, wherever that is now. Found is nil if the
 // configured paths no longer lead to it.
@@ -155,33 +169,61 @@ func (t *tracker) refresh(s *stream, found *logdir.File) error {
 		return err
 	// Writing through a memory map changes neither the size nor, at once, the time.
 	// So a file whose content stops short of its size is always looked at.
-	case s.grew.IsZero() || now.Modified != s.modified || now.Size != s.Source.Content.To || now.Size > 0 && s.Source.Content.size() == 0:
-		return s.Source.use(func(file *os.File) error {
-			// The listing's size may be from before a truncation.
-			now, err := logdir.Stat(file)
-			if err != nil {
-				return err
-			}
-			return s.extend(file, now, t.flushing)
-		})
+	case s.grew.IsZero() || now.Modified != s.Modified || now.Size != s.Source.Content.To || now.Size > 0 && s.Source.Content.size() == 0:
+		return s.Source.use(func(file *os.File) error { return t.read(s, file) })
 	case now.Deleted() && len(s.missing()) == 0 && time.Since(s.grew) > deletedGrace:
 		t.end(s, endDeleted)
 	}
 	return nil
 }
 
+// read takes in what a stream's file has gained, and keeps the newest unsent bytes in
+// memory if there is room. Logs that are not being written get half of it at most.
+func (t *tracker) read(s *stream, file *os.File) error {
+	now, err := logdir.Stat(file) // a listing's size may be from before a truncation
+	if err == nil {
+		err = s.extend(file, now, t.flushing && (!t.owedKnown || s.grew.IsZero()))
+	}
+	unsent := s.sent.gaps(s.Source.Content)
+	if err != nil || len(unsent) == 0 {
+		return err
+	}
+	room := maxKeptInAll - t.kept + int64(len(s.Source.kept))
+	if !t.live(s) {
+		room -= maxKeptInAll / 2
+	}
+	part := unsent[len(unsent)-1]
+	if part.From = max(part.From, part.To-maxKept); part.size() > room || s.Source.keeps(part) {
+		return nil
+	}
+	kept := make([]byte, part.size())
+	if _, err := file.ReadAt(kept, part.From); err == nil && s.Source.verify(file) == nil {
+		t.dropKept(s)
+		s.Source.kept, s.Source.keptAt, t.kept = kept, part.From, t.kept+part.size()
+	}
+	return nil
+}
+
+func (t *tracker) dropKept(s *stream) {
+	t.kept -= int64(len(s.Source.kept))
+	s.Source.kept = nil
+}
+
 func (t *tracker) locate(s *stream, found *logdir.File) (logdir.File, error) {
-	if found == nil && s.Source.held != nil {
+	if found != nil {
+		s.Source.At = Path(found.Path)
+	}
+	switch {
+	case s.Source.held != nil:
 		return logdir.Stat(s.Source.held)
+	case found != nil:
+		return *found, nil
 	}
-	if found == nil {
-		files, err := t.beside(s)
-		if found = files[s.Source.ID]; found == nil {
-			return logdir.File{}, cmp.Or(err, fs.ErrNotExist)
-		}
+	files, err := t.beside(s)
+	if found = files[s.Source.ID]; found == nil {
+		return logdir.File{}, cmp.Or(err, fs.ErrNotExist)
 	}
-	s.Source.At = Path(found.Path)
-	return *found, nil
+	return t.locate(s, found)
 }
 
 // beside returns the files in the folder where a stream's file was last seen.
@@ -189,27 +231,29 @@ func (t *tracker) beside(s *stream) (map[logdir.ID]*logdir.File, error) {
 	return t.filesIn(path.Dir(string(s.Source.At)))
 }
 
+// filesIn returns those files of a folder that are followed, or that were written,
+// made or renamed since just before shipping began.
 func (t *tracker) filesIn(folder string) (map[logdir.ID]*logdir.File, error) {
 	if t.folders[folder] == nil {
-		files, err := logdir.List(folder)
+		files := map[logdir.ID]*logdir.File{}
+		err := logdir.List(folder, func(file logdir.File) {
+			if file.Changed >= t.since-int64(time.Second) || t.followed[file.ID] != nil {
+				files[file.ID] = new(file)
+			}
+		})
 		if err != nil {
 			return nil, err
 		}
-		t.folders[folder] = byID(files)
+		t.folders[folder] = files
 	}
 	return t.folders[folder], nil
 }
 
-func byID(files []logdir.File) map[logdir.ID]*logdir.File {
-	index := make(map[logdir.ID]*logdir.File, len(files))
-	for i, file := range files {
-		index[file.ID] = &files[i]
-	}
-	return index
-}
-
 func (t *tracker) end(s *stream, why string) {
-	s.Ended = why
+	t.unfollow(s)
+	if s.Ended, s.owed = why, s.Longest; moved(s.err) {
+		s.err, s.failures = nil, 0 // what was kept can still be sent
+	}
 	s.release()
 	t.record(s)
 }
@@ -226,26 +270,49 @@ func (t *tracker) successor(name Path, found logdir.File, truncated bool) *strea
 }
 
 // admit starts a stream for a file that is new, or newly truncated.
-func (t *tracker) admit(found logdir.File, truncated bool) {
-	s := t.successor(Path(found.Path), found, truncated)
+func (t *tracker) admit(found logdir.File) error {
+	s := t.successor(Path(found.Path), found, t.truncated[found.ID])
 	file, err := found.Open()
-	if err == nil {
-		defer file.Close()
-		if found, err = logdir.Stat(file); err == nil {
-			err = s.extend(file, found, t.flushing)
-		}
-	}
 	if err != nil {
-		t.skipped[string(s.Path)] = err
-		return
+		return err
 	}
+	defer file.Close()
+	if err := t.read(s, file); err != nil {
+		return err
+	}
+	if found.ID.Born <= t.flushTime {
+		s.owed = s.Longest
+	}
+	delete(t.truncated, found.ID)
+	t.admitted = true
 	t.add(s)
 	t.record(s)
+	return nil
+}
+
+// tidy sorts the streams from the newest, and takes finished ones out of a crowd.
+func (t *tracker) tidy(removed func(*stream)) {
+	slices.SortStableFunc(t.streams, func(a, b *stream) int { return cmp.Compare(b.Modified, a.Modified) })
+	newest := min(len(t.streams), maxStreams)
+	others := slices.DeleteFunc(t.streams[newest:], func(s *stream) bool {
+		if !t.shelf.put(s) {
+			return false
+		}
+		if t.latest[s.Path] == s {
+			delete(t.latest, s.Path)
+		}
+		t.unfollow(s)
+		t.dropKept(s)
+		s.release()
+		removed(s)
+		return true
+	})
+	t.streams = t.streams[:newest+len(others)]
 }
 
 // holdNewest keeps open the files most likely to be rotated next.
 func (t *tracker) holdNewest() {
-	slices.SortStableFunc(t.streams, func(a, b *stream) int { return cmp.Compare(b.modified, a.modified) })
+	t.tidy(func(*stream) {})
 	room := t.maxHeld
 	for _, s := range t.streams {
 		switch {

@@ -174,8 +174,11 @@ func TestOnlyOurHookIsCompletedAndOnlyAfterTheWork(t *testing.T) {
 	waitHookCompleted(r)
 	r.WaitCalls(spotPath, 10)
 	expectShipped(t, r, bucket, "logs/job.log")
-	if then, now := <-atCompletion, bucket.Objects(""); fmt.Sprint(then) != fmt.Sprint(now) {
-		t.Error("the bucket changed after the hook was completed")
+	// The report is stored again afterwards.
+	isReport := func(o fake.Object) bool { return strings.HasSuffix(o.Key, "/report.json") }
+	then, now := <-atCompletion, slices.DeleteFunc(bucket.Objects(""), isReport)
+	if !slices.ContainsFunc(then, isReport) || fmt.Sprint(slices.DeleteFunc(then, isReport)) != fmt.Sprint(now) {
+		t.Error("logs or the first report arrived after the hook was completed")
 	}
 	for _, action := range r.Actions() {
 		if ours := action.Hook == "lastcall"; ours != (action.Result == "CONTINUE") || (!ours && (!action.Open() || len(action.Heartbeats) > 0)) {

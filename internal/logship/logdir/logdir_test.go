@@ -29,7 +29,17 @@ func tree(t *testing.T, names ...string) string {
 	return dir
 }
 
-func names(dir string, listing logdir.Listing) string {
+type result struct {
+	*logdir.Listing
+	Files []logdir.File
+}
+
+func find(t *testing.T, patterns, exclude []string) (r result) {
+	r.Listing = logdir.Find(t.Context(), patterns, exclude, func(f logdir.File) { r.Files = append(r.Files, f) })
+	return r
+}
+
+func names(dir string, listing result) string {
 	var found []string
 	for _, file := range listing.Files {
 		found = append(found, strings.TrimPrefix(file.Path, dir))
@@ -53,7 +63,7 @@ func TestPatternsFindFilesAndFolders(t *testing.T) {
 		{"a.log/*", "", ""},
 		{"missing/*", "", ""},
 	} {
-		listing := logdir.Find(t.Context(), []string{dir + c.pattern}, []string{c.exclude})
+		listing := find(t, []string{dir + c.pattern}, []string{c.exclude})
 		if got := names(dir, listing); got != c.want || len(listing.Skipped) > 0 || (len(listing.Unmatched) > 0) != (c.want == "") {
 			t.Errorf("%s finds %q, want %q; skipped %v, unmatched %v", c.pattern, got, c.want, listing.Skipped, listing.Unmatched)
 		}
@@ -67,7 +77,7 @@ func TestNoLinkBringsAFileIn(t *testing.T) {
 		os.Symlink(os.DevNull, dir+"logs/null.log"), unix.Mkfifo(dir+"logs/pipe.log", 0o600),
 		os.Link(dir+"private/c.log", dir+"logs/hard.log"), os.Link(dir+"logs/a.log", dir+"logs/twin.log"))
 	// Finding a name twice must not pass for finding both names.
-	listing := logdir.Find(t.Context(), []string{dir + "logs/**/*.log", dir + "logs/hard.log", dir + "logs/soft.log"}, nil)
+	listing := find(t, []string{dir + "logs/**/*.log", dir + "logs/hard.log"}, nil)
 	want := map[string]error{
 		dir + "logs/soft.log": logdir.ErrSymlink, dir + "logs/folder": logdir.ErrSymlink, dir + "logs/null.log": logdir.ErrSymlink,
 		dir + "logs/pipe.log": logdir.ErrNotRegular, dir + "logs/hard.log": logdir.ErrHardLink,
@@ -77,19 +87,48 @@ func TestNoLinkBringsAFileIn(t *testing.T) {
 	}
 }
 
-func TestOnlyTheAdministratorMayMoveALogFolder(t *testing.T) {
-	dir := tree(t, "volume/log/a.log")
-	must(t, os.Symlink(dir+"volume", dir+"data"), os.Symlink("data/log", dir+"log"), os.Symlink("loop", dir+"loop"))
-	patterns := []string{dir + "log/*.log", dir + "loop/*"}
-	if got := names(dir, logdir.Find(t.Context(), patterns, nil)); got != "log/a.log" {
-		t.Errorf("found %q", got)
+func TestLinksThatThePathSpellsOutAreFollowed(t *testing.T) {
+	dir := tree(t, "volume/log/a.log", "volume/b.txt", "apps/web/v1/c.log")
+	must(t, os.Symlink(dir+"volume", dir+"data"), os.Symlink("data/log", dir+"log"), os.Symlink("loop", dir+"loop"),
+		os.Symlink("data/b.txt", dir+"b.log"), os.Symlink("v1", dir+"apps/web/current"))
+	listing := find(t, []string{dir + "log/*.log", dir + "loop/*", dir + "b.log", dir + "apps/*/current/*.log"}, nil)
+	if got := names(dir, listing); got != "log/a.log apps/web/current/c.log b.log" || !errors.Is(listing.Skipped[dir+"loop"], unix.ELOOP) {
+		t.Errorf("found %q and skipped %v", got, listing.Skipped)
 	}
+}
+
+func TestAUsersLinkLeadsOnlyToWhatThatUserCouldRead(t *testing.T) {
 	if os.Geteuid() != 0 {
-		return // only root can make a link of someone else's
+		t.Skip("only root can give a file away")
 	}
-	must(t, os.Lchown(dir+"data", 12345, 12345))
-	if listing := logdir.Find(t.Context(), patterns, nil); len(listing.Files) > 0 || !errors.Is(listing.Skipped[dir+"log"], logdir.ErrSymlink) {
-		t.Errorf("through another user's link: %+v", listing)
+	const user = 12345
+	dir := tree(t, "app/v1/own.log", "app/v1/public.log", "app/v1/secret.log", "app/other/far.log", "vault/inside.log", "open/root.log")
+	must(t, os.Chmod(dir, 0o755), os.Chmod(dir+"app/v1/secret.log", 0o600), os.Chmod(dir+"app/v1/own.log", 0o600), os.Chmod(dir+"vault", 0o700))
+	links := map[string]string{
+		"app/current": "v1", "app/vault": "../vault", "app/v1/far.log": "../other/far.log", "app/v1/latest.log": "own.log",
+		"app/v1/root.log": "../../open/root.log", "app/v1/up": "..", "app/secret": "v1/secret.log",
+	}
+	for link, target := range links {
+		must(t, os.Symlink(target, dir+link), os.Lchown(dir+link, user, user))
+	}
+	for _, name := range []string{"app", "app/v1", "app/v1/own.log", "app/other", "app/other/far.log"} {
+		must(t, os.Chown(dir+name, user, user))
+	}
+	for pattern, want := range map[string]string{
+		"app/current/*.log": "app/current/own.log app/current/public.log app/current/far.log",
+		"app/current":       "app/current/own.log app/current/public.log app/current/far.log",
+		"app/c*/own.log":    "app/current/own.log",
+		"app/vault/*.log":   "", "app/secret": "", "app/current/secret.log": "",
+	} {
+		listing := find(t, []string{dir + pattern}, nil)
+		if got := names(dir, listing); got != want || (listing.Blocked[dir+pattern] != nil) != (want == "") {
+			t.Errorf("%s finds %q, want %q; skipped %v", pattern, got, want, listing.Skipped)
+		}
+	}
+	var beside []string
+	must(t, logdir.List(dir+"app/current", func(f logdir.File) { beside = append(beside, filepath.Base(f.Path)) }))
+	if got := strings.Join(beside, " "); got != "own.log public.log" {
+		t.Errorf("the folder lists as %q", got)
 	}
 }
 
@@ -102,7 +141,7 @@ func TestAFileThatChangedSinceItWasFoundIsNotOpened(t *testing.T) {
 		"linked folder": func(dir string) error { return errors.Join(os.Remove(dir+"logs"), os.Symlink("private", dir+"logs")) },
 	} {
 		dir := tree(t, "logs/a.log", "private/a.log")
-		found := logdir.Find(t.Context(), []string{dir + "logs"}, nil).Files[0]
+		found := find(t, []string{dir + "logs"}, nil).Files[0]
 		must(t, os.Rename(found.Path, dir+"moved"), change(dir))
 		if _, err := found.Open(); !errors.Is(err, logdir.ErrReplaced) {
 			t.Errorf("%s: Open returned %v", name, err)

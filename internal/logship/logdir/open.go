@@ -1,15 +1,16 @@
 // Package logdir lets root read folders that other users can write to.
 //
-// Every name is opened relative to the descriptor of its folder and without
-// following it, so no link that is put in place meanwhile can lead elsewhere.
+// A search decides which files may be read, and a later Open makes sure that it gets
+// that very file. So no link that is put in place meanwhile can lead elsewhere.
 // Nothing here blocks on a FIFO.
 package logdir
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
-	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -24,9 +25,16 @@ func (r Refusal) Error() string { return string(r) }
 // The refusals.
 const (
 	ErrSymlink    Refusal = "a symbolic link, which is not followed"
+	ErrBeyondLink Refusal = "reached through a link whose owner could not read it"
 	ErrHardLink   Refusal = "has a hard link outside the configured paths"
 	ErrNotRegular Refusal = "not a regular file"
 )
+
+// Refused reports whether err is a Refusal.
+func Refused(err error) bool {
+	_, refused := errors.AsType[Refusal](err)
+	return refused
+}
 
 // ErrReplaced means that a path no longer leads to the file that was seen there.
 var ErrReplaced = errors.New("the file was moved or replaced")
@@ -44,10 +52,12 @@ type File struct {
 	Path              string
 	ID                ID
 	Size              int64
-	Modified, changed int64 // Unix nanoseconds
+	Modified, Changed int64 // Unix nanoseconds
 	Owner, links      uint32
-	kind              uint16
+	mode              uint16
 }
+
+func (f File) is(kind uint16) bool { return f.mode&unix.S_IFMT == kind }
 
 func statAt(dir int, name string, flags int) (File, error) {
 	var st unix.Statx_t
@@ -57,8 +67,8 @@ func statAt(dir int, name string, flags int) (File, error) {
 	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 	return File{
 		ID:   ID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino, nanos(st.Btime)},
-		Size: int64(st.Size), Modified: nanos(st.Mtime), changed: nanos(st.Ctime),
-		Owner: st.Uid, links: st.Nlink, kind: st.Mode & unix.S_IFMT,
+		Size: int64(st.Size), Modified: nanos(st.Mtime), Changed: nanos(st.Ctime),
+		Owner: st.Uid, links: st.Nlink, mode: st.Mode,
 	}, nil
 }
 
@@ -96,12 +106,12 @@ func (f File) Open() (*os.File, error) {
 }
 
 func open(name string, id ID) (*os.File, File, error) {
-	fd := -1
-	dir, err := openFolder(path.Dir(name))
-	if err == nil {
-		fd, err = unix.Openat(dir, path.Base(name), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-		unix.Close(dir)
-	}
+	fd, err := safepath.Open(name, unix.O_RDONLY, func(_, entry *unix.Stat_t) error {
+		if kind := entry.Mode & unix.S_IFMT; kind == unix.S_IFCHR || kind == unix.S_IFBLK {
+			return ErrReplaced // merely opening a device can set it off
+		}
+		return nil
+	})
 	if absent(err) || errors.Is(err, unix.ELOOP) {
 		err = ErrReplaced
 	}
@@ -109,7 +119,7 @@ func open(name string, id ID) (*os.File, File, error) {
 		return nil, File{}, err
 	}
 	now, err := statFD(fd)
-	if err == nil && (now.ID != id || now.kind != unix.S_IFREG) {
+	if err == nil && (now.ID != id || !now.is(unix.S_IFREG)) {
 		err = ErrReplaced
 	}
 	if err != nil {
@@ -123,18 +133,23 @@ func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)
 }
 
-// openFolder returns an O_PATH descriptor of a folder. It follows a link only if
-// that and its folder are the administrator's, as when /var/log is moved to a data volume.
-func openFolder(name string) (int, error) {
-	trusted := func(st *unix.Stat_t) bool { return st.Uid == 0 || int(st.Uid) == os.Geteuid() }
-	return safepath.Open(name, unix.O_PATH|unix.O_DIRECTORY, func(folder, entry *unix.Stat_t) error {
-		if safepath.IsLink(entry) && (!trusted(entry) || !trusted(folder)) {
-			return ErrSymlink
+// readNames passes a folder's names to take until that returns false. It holds only
+// a few at a time, since a folder may have millions.
+func readNames(dir int, take func(name string) bool) error {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	folder := os.NewFile(uintptr(fd), "folder")
+	defer folder.Close()
+	for {
+		names, err := folder.Readdirnames(1024)
+		if errors.Is(err, io.EOF) {
+			return nil
 		}
-		return nil
-	})
-}
-
-func openFolderAt(dir int, name string) (int, error) {
-	return unix.Openat(dir, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		slices.Sort(names)
+		if err != nil || slices.ContainsFunc(names, func(name string) bool { return !take(name) }) {
+			return err
+		}
+	}
 }
