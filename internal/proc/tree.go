@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -74,6 +75,14 @@ func (t *Tree) Handlers(sig Signal) (topmost []Process) {
 		}
 	}
 	return topmost
+}
+
+// Feeds reports whether the standard input of a process is a pipe that another member can write to.
+func (t *Tree) Feeds(pid int) bool {
+	input, _ := os.Readlink(path(pid, "fd/0"))
+	return strings.HasPrefix(input, "pipe:") && slices.ContainsFunc(t.Members(), func(p Process) bool {
+		return p.PID != pid && openForWriting(p.PID, func(file string) bool { return file == input }) != ""
+	})
 }
 
 // Signal sends sig to every member. Parents go first, so that a shell cannot answer

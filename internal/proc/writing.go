@@ -16,19 +16,27 @@ func Writing(pid int, folder string) string {
 	inFolder := func(file string) bool {
 		return strings.HasPrefix(file, folder+"/") && !strings.HasSuffix(file, " (deleted)")
 	}
-	for _, fd := range numbersIn(path(pid, "fd")) {
-		link := path(pid, "fd/"+strconv.Itoa(fd))
-		if file, _ := os.Readlink(link); inFolder(file) {
-			// The link's own mode says how the file was opened.
-			if info, err := os.Lstat(link); err == nil && info.Mode()&0o200 != 0 {
-				return file
-			}
-		}
+	if file := openForWriting(pid, inFolder); file != "" {
+		return file
 	}
 	maps, _ := os.ReadFile(path(pid, "maps"))
 	for line := range strings.Lines(string(maps)) {
 		if mapping, file, _ := strings.Cut(strings.TrimSpace(line), " /"); strings.Contains(mapping, " rw-s ") && inFolder("/"+file) {
 			return "/" + file
+		}
+	}
+	return ""
+}
+
+// openForWriting returns the first such file of a process that is wanted, or "".
+func openForWriting(pid int, wanted func(file string) bool) string {
+	for _, fd := range numbersIn(path(pid, "fd")) {
+		link := path(pid, "fd/"+strconv.Itoa(fd))
+		if file, _ := os.Readlink(link); wanted(file) {
+			// The link's own mode says how the file was opened.
+			if info, err := os.Lstat(link); err == nil && info.Mode()&0o200 != 0 {
+				return file
+			}
 		}
 	}
 	return ""

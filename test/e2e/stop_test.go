@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -51,6 +52,19 @@ func TestTheDaemonLearnsHowEachCommandEnded(t *testing.T) {
 	if result := left.Wait(); result.Code != 75 || result.Stderr != "" {
 		t.Errorf("run ended with %+v", result)
 	}
+}
+
+func TestAJobWithATTLEndsWithTheProcessThatItIsTiedTo(t *testing.T) {
+	r := runRig(t)
+	runner := r.StartCommand(exec.Command("sh", "-c", "lastcall job start build --ttl 6h --pid $$"+untilTold))
+	r.WaitFile("ready")
+	r.RestartDaemon()
+	if jobs := r.Status().Jobs; len(jobs) != 1 {
+		t.Fatalf("while the process runs, the jobs are %v", jobs)
+	}
+	runner.Kill()
+	r.WaitStatus("the job has ended", func(s api.Status) bool { return len(s.Jobs) == 0 })
+	r.WaitProtected(false)
 }
 
 func TestAJobThatNeedsMoreGraceThanIsLeftIsStoppedAtOnceAndAlone(t *testing.T) {

@@ -49,8 +49,8 @@ type Command struct {
 	Forward <-chan os.Signal
 	// WatchDir, unless empty, is the folder that Result.CutWriter is about.
 	WatchDir string
-	// Exited, unless nil, is called as soon as a command that started is over, which
-	// can be a moment before its result is known.
+	// Exited, unless nil, is called when a command that started is over. After an exit 0
+	// that can be a moment before its result is known.
 	Exited func()
 }
 

@@ -72,6 +72,25 @@ func TestAShellThatWouldSwallowTheStopSignalStillPassesItOn(t *testing.T) {
 	}
 }
 
+func TestAProgramKeepsTheFiltersBehindItWhileItSaves(t *testing.T) {
+	x := newPuppet(t).run(new(Runner), `(trap 'sleep 0.2; echo saved; exit' TERM; work) | cat | tee -a said >/dev/null`)
+	x.Await("working")
+	x.stop(time.Hour)
+	x.wait("working saved")
+}
+
+func TestAStopAndASIGTERMForRunAtOnceAreOneSignal(t *testing.T) {
+	x := newPuppet(t).run(new(Runner), `trap 'say term' TERM; trap 'say later' USR1; work`)
+	x.Await("working")
+	x.stop(time.Hour)
+	x.signals <- syscall.SIGTERM
+	x.Await("term")
+	x.signals <- syscall.SIGUSR1 // which is forwarded after a second SIGTERM would be
+	x.Await("later")
+	x.Finish()
+	x.wait("working term later")
+}
+
 func TestHalfwayToTheKillThoseNotYetToldGetSIGTERM(t *testing.T) {
 	// The outer shell runs its trap only once its child has exited.
 	x := newPuppet(t).run(new(Runner), `trap 'say outer; exit 75' TERM; (trap 'say inner; exit' TERM; work)`)

@@ -38,6 +38,7 @@ type command struct {
 	fromOutside bool // by a signal that did not pass through the keeper
 	terminated  bool // by a SIGTERM other than a notice or a stop
 	forwards    []forward
+	last        sentSignal
 	notice      *notice
 	stopping    *stopping
 	over        time.Time // when the last process that counts had exited
@@ -111,10 +112,12 @@ func (c *command) reaped(pid int, status syscall.WaitStatus) {
 // checkpoint by the result, which must then be certain and leave nothing at work.
 func (c *command) resultMatters() bool { return c.keeper.background || len(c.spec.WatchDir) > 0 }
 
-// end frees the command's place, ahead of its result.
+// end frees a successful command's place ahead of its result. The holder should
+// learn of a failure before it takes more work.
 func (c *command) end() {
-	c.over = time.Now()
-	c.keeper.report(report{ID: c.id, Over: true})
+	if c.over = time.Now(); c.status == 0 {
+		c.keeper.report(report{ID: c.id, Over: true})
+	}
 }
 
 // advance does what is due, and reports whether the result is known.
@@ -127,7 +130,9 @@ func (c *command) advance(clock *when.Clock) (finished bool) {
 		}
 		c.end()
 	}
-	if c.resultMatters() && !clock.Reached(c.over.Add(signalSpread)) {
+	status := shellStatus(c.status)
+	plainFailure := status > 0 && status <= 128 && len(c.spec.WatchDir) == 0
+	if c.resultMatters() && !plainFailure && !clock.Reached(c.over.Add(signalSpread)) {
 		return false
 	}
 	c.witness.dismiss()
@@ -140,6 +145,7 @@ func (c *command) sendForwards(clock *when.Clock) {
 		c.forwards = c.forwards[1:]
 		group, _ := syscall.Getpgid(c.pid)
 		switch {
+		case sig.MeansEnd() && c.repeats(sig, false):
 		case time.Since(c.keeper.received[sig]) <= copyEarly+copyLate && group == syscall.Getpgrp():
 		case sig.MeansEnd():
 			c.writers.look(c.tree)
@@ -148,6 +154,22 @@ func (c *command) sendForwards(clock *when.Clock) {
 			_ = syscall.Kill(c.pid, syscall.Signal(sig))
 		}
 	}
+}
+
+// A sentSignal is a request to end that the main process has had.
+type sentSignal struct {
+	signal proc.Signal
+	at     time.Time
+	byStop bool // and not forwarded
+}
+
+// repeats notes a signal for the main process, and reports whether it has just had the
+// same one by the other way, as when a drain stops both the job and its unit. Many
+// programs take a second signal as an order to drop their work.
+func (c *command) repeats(sig proc.Signal, byStop bool) bool {
+	last := c.last
+	c.last = sentSignal{sig, time.Now(), byStop}
+	return last.signal == sig && last.byStop != byStop && time.Since(last.at) <= copyEarly
 }
 
 // offerNotice signals the topmost processes that handle the notice, each once. It

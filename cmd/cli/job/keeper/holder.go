@@ -100,6 +100,7 @@ func (k *Keeper) readReports() {
 		case r.Over:
 			c.markOver()
 		case r.Exit != nil:
+			c.markOver()
 			k.finish(c, *r.Exit, nil)
 		default:
 			k.finish(c, Exit{}, r.Errno)

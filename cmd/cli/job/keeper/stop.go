@@ -11,6 +11,8 @@ import (
 const (
 	// Grace is the least time between the stop signal and SIGKILL where no deadline sets it.
 	Grace = 10 * time.Second
+	// filterFlush is how long a filter has to pass on the last lines of a program that has exited.
+	filterFlush = 500 * time.Millisecond
 	// killLimit ends the wait for processes that SIGKILL does not reach: another
 	// user's, or one stuck in the kernel.
 	killLimit = 2 * time.Second
@@ -22,9 +24,10 @@ const (
 type stopping struct {
 	halfway time.Time // when those not yet told get SIGTERM; zero afterwards
 	kill    time.Time
-	killed  time.Time        // when SIGKILL was first sent
-	offered map[proc.ID]bool // who has had the stop signal
-	told    map[proc.ID]bool // who has had a signal that it does not ignore
+	killed  time.Time             // when SIGKILL was first sent
+	offered map[proc.ID]bool      // who has had the stop signal
+	told    map[proc.ID]bool      // who has had a signal that it does not ignore
+	fed     map[proc.ID]time.Time // when a filter last had a program to read from
 	begun   bool
 }
 
@@ -40,7 +43,7 @@ func (c *command) stop(within time.Duration) {
 func (c *command) beginStop(within time.Duration) {
 	halfway, kill := time.Now().Add(within/2), time.Now().Add(within)
 	if s := c.stopping; s == nil {
-		c.stopping = &stopping{halfway: halfway, kill: kill, offered: map[proc.ID]bool{}, told: map[proc.ID]bool{}}
+		c.stopping = &stopping{halfway: halfway, kill: kill, offered: map[proc.ID]bool{}, told: map[proc.ID]bool{}, fed: map[proc.ID]time.Time{}}
 	} else if s.kill = when.Earliest(s.kill, kill); !s.halfway.IsZero() {
 		s.halfway = when.Earliest(s.halfway, halfway)
 	}
@@ -85,13 +88,22 @@ func (c *command) tell(id proc.ID) {
 	if s.offered[id] || id.PID == 0 {
 		return
 	}
+	// A filter such as tee would die first, and break the pipe of a program that is saving.
+	if id.PID != c.pid && !proc.Handles(id.PID, sig) && c.tree.Feeds(id.PID) {
+		s.fed[id] = time.Now()
+	}
+	if time.Since(s.fed[id]) < filterFlush {
+		return
+	}
 	// A shell without a trap would neither die of these two nor pass them on.
 	swallowed := sig == proc.Signal(syscall.SIGINT) || sig == proc.Signal(syscall.SIGQUIT)
 	if swallowed && proc.IsShell(id.PID) && !proc.Handles(id.PID, sig) {
 		sig = proc.Term
 	}
 	s.offered[id], s.told[id] = true, sig == proc.Term || !proc.Ignores(id.PID, sig)
-	c.signal(id, sig)
+	if id.PID != c.pid || !c.repeats(sig, true) {
+		c.signal(id, sig)
+	}
 }
 
 // kill reports whether it has given up on what is left.

@@ -39,7 +39,7 @@ type startOrder struct {
 }
 
 // A report goes from the keeper to the holder. The first is empty, and says that
-// the keeper is up. A command gets Errno, or else Over and then Exit.
+// the keeper is up. A command gets Errno, or else Exit, which Over may come ahead of.
 type report struct {
 	ID    int
 	Errno syscall.Errno
