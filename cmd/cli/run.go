@@ -58,6 +58,9 @@ from instance to instance. It exits 75 too if that cannot be restored.`,
 		if *id == "" {
 			*id = job.NewID(filepath.Base(args[0]))
 		}
+		runner := &job.Runner{Program: program, Stopping: *stopping}
+		defer runner.Close()
+		runner.Prepare()
 		held, err := job.Start(cmd.Context(), client, *id, api.JobRequest{Assigned: *assigned, Grace: api.Duration(stopping.Grace)}, warn)
 		if err != nil {
 			return refusal(*id, err)
@@ -66,8 +69,6 @@ from instance to instance. It exits 75 too if that cannot be restored.`,
 		defer func() { held.End(end) }()
 
 		surviveClosedOutput()
-		runner := &job.Runner{Program: program, Stopping: *stopping}
-		defer runner.Close()
 		command := job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()}
 		var folder *checkpoint.Folder
 		if store != nil {
