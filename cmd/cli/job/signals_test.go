@@ -73,7 +73,7 @@ func TestAShellThatWouldSwallowTheStopSignalStillPassesItOn(t *testing.T) {
 }
 
 func TestAProgramKeepsTheFiltersBehindItWhileItSaves(t *testing.T) {
-	x := newPuppet(t).run(new(Runner), `(trap 'sleep 0.2; echo saved; exit' TERM; work) | cat | tee -a said >/dev/null`)
+	x := newPuppet(t).run(new(Runner), `(trap 'sleep 0.2; echo saved; exit' TERM; echo working; while :; do sleep 0.02; done) | cat | tee -a said >/dev/null`)
 	x.Await("working")
 	x.stop(time.Hour)
 	x.wait("working saved")
