@@ -1,6 +1,6 @@
 # lastcall's settings. Every key is optional: with none, jobs are protected from
 # scale-in and a drain waits for them. The values shown for settings are the
-# defaults. Files in conf.d/*.yaml are read after this one, and add their steps.
+# defaults. Files in conf.d/*.yaml are read after this one, and add to its lists.
 #
 # After a change: lastcall check && systemctl restart lastcall
 # Every key is explained in /usr/share/doc/lastcall/configuration.md.
@@ -10,7 +10,8 @@
 #  linger: 1m          # how long protection outlasts the last job
 
 #hook:
-#  name: lastcall      # the group's termination hook, and the only one touched
+#  name: lastcall      # the group's termination hook
+#  launch_name: lastcall-launch    # its launch hook, if it has one
 
 #rebalance:
 #  action: auto        # auto, notify, pause or replace
@@ -21,6 +22,12 @@
 #log:
 #  level: info
 #  format: text        # or json
+
+# Probes for programs that know nothing of lastcall: see probes.md. These are examples.
+#busy:                 # each counts as a job while it is true
+#  - {name: work, children_of: worker.service}
+#ready:                # all must be true before traffic comes
+#  - {name: app, http: "http://localhost:8080/health"}
 
 # What a drain does besides waiting for jobs. These are examples.
 #steps:

@@ -42,6 +42,9 @@ func (s *stage) tellEvent(event api.Event) {
 		if text = "grants job " + event.Job; event.Protected != nil && *event.Protected {
 			text += ", as protection is confirmed"
 		}
+		if name, probed := strings.CutPrefix(event.Job, "probe:"); probed {
+			text = "the busy probe " + name + " counts as the job " + event.Job
+		}
 	case api.EventJobEnded:
 		outcomes := map[api.Outcome]string{api.JobCutOff: "was cut off", api.JobFailed: "has failed", api.JobHandedBack: "has handed its work back"}
 		text = "job " + event.Job + " " + cmp.Or(outcomes[event.Outcome], "has ended")
