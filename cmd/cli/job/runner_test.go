@@ -128,17 +128,36 @@ func TestACommandThatLeavesUnfinishedLeavesNoWriterBehind(t *testing.T) {
 	}
 }
 
-func TestAForwardedSignalIsLookedAheadOfAndAnotherLeavesDoubt(t *testing.T) {
-	daemon := newPuppet(t)
-	forwarded, direct := daemon.run(new(Runner), "work"), daemon.run(new(Runner), "echo $$ >pid; work")
-	forwarded.Await("working")
-	direct.Await("working")
-	forwarded.signals <- syscall.SIGTERM
-	_ = direct.Process("pid").Signal(proc.Kill)
-	if result := forwarded.wait("working"); !result.Told || result.Stopped || result.CutWriter != "" {
-		t.Errorf("forwarded: %+v", result)
+func TestAForwardedSignalIsLookedAheadOf(t *testing.T) {
+	x := newPuppet(t).run(new(Runner), "echo 1 >watched/state; work")
+	x.Await("working")
+	x.signals <- syscall.SIGTERM
+	if result := x.wait("working"); !result.Told || result.Stopped || result.CutWriter != "" {
+		t.Errorf("got %+v", result)
 	}
-	if result := direct.wait("working"); !strings.Contains(result.CutWriter, "SIGKILL from outside") {
-		t.Errorf("direct: %+v", result)
+}
+
+func TestSomeoneElsesSignalLeavesDoubtOnlyIfTheFolderWasInUse(t *testing.T) {
+	const old = "echo 1 >state; touch -t 200001010000 state; mv state watched/; "
+	for name, tc := range map[string]struct {
+		script string
+		doubt  bool
+	}{
+		"at rest":                   {old + "work", false},
+		"just written":              {"exec 3>watched/state; work", true},
+		"open, and silent for long": {old + "exec 3>>watched/state; sleep 1.2; work", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			x := newPuppet(t).run(&Runner{Background: true}, "echo $$ >pid; "+tc.script)
+			x.Await("working")
+			group, err := syscall.Getpgid(x.Process("pid").PID)
+			if err != nil || group == syscall.Getpgrp() {
+				t.Fatalf("the command is in group %d: %v", group, err)
+			}
+			_ = syscall.Kill(-group, syscall.SIGTERM)
+			if result := x.wait("working"); !result.Told || strings.Contains(result.CutWriter, "SIGTERM from outside") != tc.doubt {
+				t.Errorf("got %+v", result)
+			}
+		})
 	}
 }

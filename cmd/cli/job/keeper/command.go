@@ -33,15 +33,14 @@ type command struct {
 	witness witness
 	writers *writers
 
-	status      syscall.WaitStatus
-	told        bool // to end, by anyone
-	fromOutside bool // by a signal that did not pass through the keeper
-	terminated  bool // by a SIGTERM other than a notice or a stop
-	forwards    []forward
-	last        sentSignal
-	notice      *notice
-	stopping    *stopping
-	over        time.Time // when the last process that counts had exited
+	status     syscall.WaitStatus
+	told       bool // to end, by anyone
+	terminated bool // by a SIGTERM other than a notice or a stop
+	forwards   []forward
+	last       sentSignal
+	notice     *notice
+	stopping   *stopping
+	over       time.Time // when the last process that counts had exited
 }
 
 // A forward is a signal for the main process that waits to see if the keeper gets it too.
@@ -76,7 +75,9 @@ func (c *command) forward(sig proc.Signal) {
 
 func (c *command) toldFromOutside(sig proc.Signal) {
 	c.noteSignal(sig)
-	c.fromOutside = c.fromOutside || sig.MeansEnd()
+	if sig.MeansEnd() {
+		c.writers.signalledFromOutside(sig)
+	}
 }
 
 func (c *command) noteSignal(sig proc.Signal) {
@@ -123,6 +124,7 @@ func (c *command) end() {
 // advance does what is due, and reports whether the result is known.
 func (c *command) advance(clock *when.Clock) (finished bool) {
 	if c.over.IsZero() {
+		c.writers.watch(c, clock)
 		c.sendForwards(clock)
 		c.offerNotice(clock)
 		if c.stopping == nil || !c.advanceStop(clock) {
@@ -209,7 +211,7 @@ func (c *command) signal(id proc.ID, sig proc.Signal) {
 
 func (c *command) exit() *Exit {
 	status := shellStatus(c.status)
-	return &Exit{Status: status, Told: c.told, CutWriter: c.writers.verdict(status, c.fromOutside)}
+	return &Exit{Status: status, Told: c.told, CutWriter: c.writers.verdict(status)}
 }
 
 // shellStatus is the exit status as a shell gives it: 128 plus the number of a fatal signal.

@@ -7,16 +7,20 @@ import (
 	"syscall"
 
 	"github.com/lastcalld/lastcall/internal/proc"
+	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // writers finds out whether a signal ended a process that had a file in a folder
-// open for writing. A dead process has no files, so it looks before each signal.
+// open for writing. A dead process has no files, so it looks before each signal that
+// the keeper sends. For anyone else's, it knows only whether the folder was at rest.
 // A nil one watches nothing.
 type writers struct {
-	folder string
-	open   map[proc.ID]*writer
-	sent   map[proc.ID][]proc.Signal // the signals that each process was looked at for
-	cut    string
+	folder  string
+	open    map[proc.ID]*writer
+	sent    map[proc.ID][]proc.Signal // the signals that each process was looked at for
+	rest    rest
+	outside map[proc.Signal]bool // for each signal from outside, whether the folder was at rest
+	cut     string
 }
 
 type writer struct {
@@ -35,7 +39,10 @@ func newWriters(folder string) *writers {
 	if resolved, err := filepath.EvalSymlinks(folder); err == nil {
 		folder = resolved
 	}
-	return &writers{folder: folder, open: map[proc.ID]*writer{}, sent: map[proc.ID][]proc.Signal{}}
+	return &writers{
+		folder: folder, rest: newRest(folder), outside: map[proc.Signal]bool{},
+		open: map[proc.ID]*writer{}, sent: map[proc.ID][]proc.Signal{},
+	}
 }
 
 // look notes who is writing as a signal sets out, since a wrapper may pass it on to them.
@@ -90,14 +97,39 @@ func (w *writers) reaped(id proc.ID, status syscall.WaitStatus, matters bool) {
 	case !status.Signaled():
 	case w.open[id] != nil:
 		w.cut = w.open[id].String()
-	case w.cut == "" && matters && !slices.Contains(w.sent[id], sig) && sig != proc.Signal(syscall.SIGPIPE):
-		w.cut = fmt.Sprintf("%s from outside lastcall ended a process, which may have been writing", sig)
+	case matters && !slices.Contains(w.sent[id], sig) && sig != proc.Signal(syscall.SIGPIPE):
+		if _, seen := w.outside[sig]; !seen {
+			w.signalledFromOutside(sig)
+		}
+		w.diedOf(sig)
+	}
+}
+
+// watch keeps track of when the folder was last at rest.
+func (w *writers) watch(c *command, clock *when.Clock) {
+	if w != nil && clock.Reached(w.rest.next) {
+		c.keeper.adoptOrphans()
+		w.rest.sample(c.tree)
+		clock.Reached(w.rest.next)
+	}
+}
+
+func (w *writers) signalledFromOutside(sig proc.Signal) {
+	if w != nil {
+		w.outside[sig] = w.rest.holds()
+	}
+}
+
+// diedOf takes a death that may have been of a signal from outside.
+func (w *writers) diedOf(sig proc.Signal) {
+	if atRest, seen := w.outside[sig]; seen && !atRest && w.cut == "" {
+		w.cut = fmt.Sprintf("%s from outside lastcall ended a process while the folder was being written", sig)
 	}
 }
 
 // verdict returns a clause about a write that was cut short, or "". It takes the
 // command's status, in which a wrapper shows that its child died of a signal.
-func (w *writers) verdict(status int, toldFromOutside bool) string {
+func (w *writers) verdict(status int) string {
 	if w == nil {
 		return ""
 	}
@@ -108,9 +140,7 @@ func (w *writers) verdict(status int, toldFromOutside bool) string {
 		}
 		w.forget(id)
 	}
-	if w.cut == "" && toldFromOutside && diedOfSignal {
-		return "a signal from outside lastcall ended a process, which may have been writing"
-	}
+	w.diedOf(proc.Signal(status - 128))
 	return w.cut
 }
 
