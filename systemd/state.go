@@ -71,7 +71,11 @@ func (s State) Processes() (pids []int, err error) {
 	if s.cgroup == "" {
 		return nil, nil
 	}
-	err = filepath.WalkDir("/sys/fs/cgroup"+s.cgroup, func(path string, entry fs.DirEntry, err error) error {
+	root := "/sys/fs/cgroup"
+	if _, err := os.Stat(root + "/systemd"); err == nil { // the host was booted with version 1 cgroups
+		root += "/systemd"
+	}
+	err = filepath.WalkDir(root+s.cgroup, func(path string, entry fs.DirEntry, err error) error {
 		var listed []byte
 		if err == nil && entry.Name() == "cgroup.procs" {
 			listed, err = os.ReadFile(path)

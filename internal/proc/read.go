@@ -97,7 +97,13 @@ func CommandLine(pid int) string {
 
 // Cgroup returns the control group that systemd has put a process in, such as
 // /system.slice/worker.service. It is empty if the process has exited.
-func Cgroup(pid int) string { return cgroupOf(pid, "name=systemd") }
+func Cgroup(pid int) string {
+	// A container can leave an unused version 1 hierarchy behind, in which all are at the root.
+	if unified := cgroupOf(pid, ""); len(unified) > len("/") {
+		return unified
+	}
+	return cgroupOf(pid, "name=systemd")
+}
 
 // cgroupOf returns the path in a version 1 hierarchy, or else in the unified one.
 func cgroupOf(pid int, controller string) (unified string) {
