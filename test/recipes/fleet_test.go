@@ -1,8 +1,13 @@
 package recipes
 
 import (
+	"encoding/json"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
@@ -80,7 +85,36 @@ func TestWithLaunchBeforeTerminateAHintThatLedNowhereEnds(t *testing.T) {
 	launchBeforeTerminate.tell(t, func(s *story) {
 		node := bootInFleet(s, time.Hour)
 		node.Rebalance()
-		s.pass(s.seen() + node.Config.Rebalance.IdleLimit)
+		s.pass(s.seen() + node.Config.Rebalance.PauseLimit())
 		s.expect(s.job(node, "next", time.Minute).Result().Working(), "the instance to take jobs again")
 	})
+}
+
+func TestThePagesRequestsAreSpelledAsEachKindOfFleetWantsThem(t *testing.T) {
+	p := launch.read(t, t.TempDir())
+	decode := func(block string, into any) {
+		decoder := json.NewDecoder(strings.NewReader("{" + p.block(block) + "}"))
+		decoder.DisallowUnknownFields()
+		must(t, decoder.Decode(into))
+	}
+	var spotFleet types.SpotFleetRequestConfigData
+	var ec2Fleet ec2.CreateFleetInput
+	var spotDelayed types.SpotMaintenanceStrategies
+	var ec2Delayed types.FleetSpotMaintenanceStrategiesRequest
+	decode(`"SpotMaintenanceStrategies"`, &spotFleet)
+	decode(`"SpotOptions"`, &ec2Fleet)
+	decode(`"TerminationDelay"`, &spotDelayed)
+	decode(`"TerminationDelay"`, &ec2Delayed)
+
+	if spotFleet.SpotMaintenanceStrategies.CapacityRebalance.ReplacementStrategy != types.ReplacementStrategyLaunch ||
+		ec2Fleet.SpotOptions.MaintenanceStrategies.CapacityRebalance.ReplacementStrategy != types.FleetReplacementStrategyLaunch ||
+		spotDelayed.CapacityRebalance.ReplacementStrategy != types.ReplacementStrategyLaunchBeforeTerminate ||
+		ec2Delayed.CapacityRebalance.ReplacementStrategy != types.FleetReplacementStrategyLaunchBeforeTerminate {
+		t.Error("a replacement strategy is misspelt")
+	}
+	const policy = `.*\n.*--excess-capacity-termination-policy (\S+)`
+	if p.find("modify-spot-fleet-request"+policy) != string(types.ExcessCapacityTerminationPolicyNoTermination) ||
+		p.find("modify-fleet"+policy) != string(types.FleetExcessCapacityTerminationPolicyNoTermination) {
+		t.Error("a termination policy is misspelt")
+	}
 }

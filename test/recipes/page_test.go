@@ -47,7 +47,8 @@ func (r recipe) read(t *testing.T, dir string) page {
 	t.Helper()
 	text, err := os.ReadFile("../../docs/recipes/" + r.page)
 	must(t, err)
-	moved := strings.NewReplacer("/usr/bin/", "", "/usr/local/bin/", dir+"/bin/", "/var/log/", dir+"/log/", "/mnt/", dir+"/")
+	moved := strings.NewReplacer("/usr/bin/", "", "/usr/local/bin/", dir+"/bin/", "/var/log/", dir+"/log/", "/mnt/", dir+"/",
+		"process: ", "process: "+dir+"/bin/") // so that a probe sees no other test's programs
 	p := page{t: t}
 	for _, match := range fenced.FindAllStringSubmatch(string(text), -1) {
 		p.blocks = append(p.blocks, moved.Replace(match[1]))
@@ -93,6 +94,8 @@ func (p page) seconds(after string) time.Duration {
 // execStart returns the unit's command, for a shell.
 func (p page) execStart() string { return "exec " + p.find(`ExecStart=((?:.*\\\n)*.+)`) }
 
+var putHook = regexp.MustCompile(`--lifecycle-hook-name (\S+)[\s\\]+--lifecycle-transition autoscaling:EC2_INSTANCE_(\w+) --heartbeat-timeout (\d+) --default-result (\w+)`)
+
 // group returns the group that the page's aws commands set up.
 func (p page) group() fake.GroupOptions {
 	p.t.Helper()
@@ -101,7 +104,11 @@ func (p page) group() fake.GroupOptions {
 		Name:              p.find(`--auto-scaling-group-name (\S+)`),
 		CapacityRebalance: strings.Contains(commands, "--capacity-rebalance"),
 		Reuse:             strings.Contains(commands, "ReuseOnScaleIn=true"),
-		Hooks:             []fake.Hook{{Name: p.find(`--lifecycle-hook-name (\S+)`), Heartbeat: p.seconds("--heartbeat-timeout ")}},
+	}
+	for _, hook := range putHook.FindAllStringSubmatch(commands, -1) {
+		timeout, err := time.ParseDuration(hook[3] + "s")
+		must(p.t, err)
+		opts.Hooks = append(opts.Hooks, fake.Hook{Name: hook[1], Launch: hook[2] == "LAUNCHING", Heartbeat: timeout, DefaultResult: hook[4]})
 	}
 	if strings.Contains(commands, "put-warm-pool") {
 		opts.WarmPool = fake.Lifecycle("Warmed:" + p.find(`--pool-state (\S+)`))

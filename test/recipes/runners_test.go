@@ -3,6 +3,7 @@ package recipes
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,26 +17,23 @@ import (
 )
 
 // agentScript plays the CI agent. It runs each file that appears in queue/ as a build,
-// between the page's scripts, and exits after SIGTERM once it has no build.
+// between the page's scripts if they are there, and exits after SIGTERM once it has no build.
 const agentScript = `#!/bin/sh
+if [ "$1" = bootstrap ]; then
+	sh -e environment && sh "queue/$BUILDKITE_JOB_ID" && sh -e pre-exit && echo "$BUILDKITE_JOB_ID" >>passed
+	exit
+fi
 trap 'finish=yes' TERM
-touch listening
+touch listening environment pre-exit
 until [ -n "$finish" ]; do
 	for build in queue/*; do
 		[ -e "$build" ] || continue
-		export BUILDKITE_JOB_ID=${build#queue/}
-		sh -e environment && sh "$build" && sh -e pre-exit && echo "$BUILDKITE_JOB_ID" >>passed
+		BUILDKITE_JOB_ID=${build#queue/} "$0" bootstrap
 		rm "$build"
 	done
 	sleep 0.02
 done
 `
-
-func (h *host) installAgent() {
-	h.install("buildkite-agent", agentScript)
-	h.WriteFile("environment", h.block("hooks/environment"))
-	h.WriteFile("pre-exit", h.block("hooks/pre-exit"))
-}
 
 // startBuild returns once a build runs. It lasts until the file "<id>.done" exists.
 func (h *host) startBuild(id string) {
@@ -55,12 +53,13 @@ func TestARunnerBuildsOnlyInServiceOnTwoRoundTripsThroughThePoolAndARefresh(t *t
 		return c.AddGroup(p.group()).Launch(fake.InstanceOptions{Warm: true, OnDemand: true})
 	})
 	h.Env = append(h.Env, "LASTCALL_PROTECTION_LINGER=0s")
-	h.installAgent()
+	h.install("buildkite-agent", agentScript)
 	const unit = "buildkite-agent.service"
 
 	h.StartDaemon()
 	runner := h.startUnit(unit)
 	h.WaitState(api.Waiting)
+	h.waitLifecycle(fake.WarmedStopped) // which takes the launch hook
 	h.WaitCalls("autoscaling/target-lifecycle-state", 5)
 	if h.Exists("listening") {
 		t.Fatal("the runner started in the pool")
@@ -72,10 +71,12 @@ func TestARunnerBuildsOnlyInServiceOnTwoRoundTripsThroughThePoolAndARefresh(t *t
 		h.Group().SetDesired(1)
 		h.StartDaemon()
 		runner = h.startUnit(unit)
+		h.waitLifecycle(fake.InService)
 	}
 	for _, build := range []string{"first", "second"} {
 		leavePool()
 		h.startBuild(build)
+		h.Eventually("the probe has protected the build", h.Protected)
 		h.Group().SetDesired(0)
 		if state := h.State(); !state.Protected || state.Lifecycle != fake.InService {
 			t.Fatalf("in the %s build the instance is %+v", build, state)
@@ -88,12 +89,17 @@ func TestARunnerBuildsOnlyInServiceOnTwoRoundTripsThroughThePoolAndARefresh(t *t
 	}
 
 	leavePool()
+	h.WriteFile("environment", h.block("hooks/environment"))
+	h.WriteFile("pre-exit", h.block("hooks/pre-exit"))
 	h.startBuild("third")
+	if !h.Protected() {
+		t.Error("with the scripts, the build began before it was protected")
+	}
 	h.Group().Refresh(refreshMode(h.page))
 	h.Eventually("a heartbeat is sent", func() bool { return len(h.Action("lastcall").Heartbeats) > 0 && h.Action("lastcall").Open() })
 	h.WriteFile("third.done", "")
 	h.waitLifecycle(fake.Terminated)
-	if passed := h.ReadFile("passed"); passed != "first\nsecond\nthird\n" || len(h.Actions()) != 3 || runner.Wait().Code != 0 {
+	if passed := h.ReadFile("passed"); passed != "first\nsecond\nthird\n" || slices.ContainsFunc(h.Actions(), func(a fake.Action) bool { return !a.Completed }) || runner.Wait().Code != 0 {
 		t.Errorf("the builds that passed are %q, and the hooks %+v", passed, h.Actions())
 	}
 }
@@ -126,22 +132,21 @@ type runner struct {
 
 const (
 	buildTime = 25 * time.Minute
-	// handOver lies between accepting a build and its before-script, and between its
-	// after-script and its report.
+	// handOver lies between accepting a build and its process, and between that
+	// process's exit and the build's report.
 	handOver = 10 * time.Second
 )
 
 // start starts the unit, as a boot or a restore does.
 func (r *runner) start(s *story, node *sim.Node) {
-	ttl, err := time.ParseDuration(s.find(`job start .*--ttl (\S+)`))
-	must(s.T, err)
-	request := api.JobRequest{TTL: api.Duration(ttl), Assigned: strings.Contains(s.block("job start"), "--assigned")}
 	r.busy.Go(func() {
 		for !r.Taken() && when.Sleep(s.Context(), handOver) {
-			result := node.Run(&sim.Job{ID: "build-" + time.Now().Format(time.TimeOnly), Request: request, Length: buildTime}).Wait()
+			s.building.Store(true)
+			when.Sleep(s.Context(), buildTime)
+			s.building.Store(false)
 			when.Sleep(s.Context(), handOver)
 			r.mu.Lock()
-			if r.lastBuild = time.Now(); result.Fate == sim.Finished && !r.killed && node.State().Power == fake.Running {
+			if r.lastBuild = time.Now(); !r.killed && node.State().Power == fake.Running {
 				r.passed++
 			} else {
 				r.failed++

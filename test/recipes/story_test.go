@@ -1,15 +1,20 @@
 package recipes
 
 import (
+	"context"
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config/loader"
+	"github.com/lastcalld/lastcall/agent/loop"
+	"github.com/lastcalld/lastcall/agent/probe"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/fake/faketest"
@@ -22,9 +27,11 @@ type story struct {
 	page
 	cloud *fake.Cloud
 	// poll is imds.interval. Polls are most of what a story costs.
-	poll      time.Duration
-	ecsAgent  ecsAgent
-	writeFile func(name, content string) string // among the page's moved paths
+	poll time.Duration
+	// building and unready are what the config's busy and ready probes find.
+	building, unready atomic.Bool
+	ecsAgent          ecsAgent
+	writeFile         func(name, content string) string // among the page's moved paths
 }
 
 func (r recipe) tell(t *testing.T, plot func(s *story)) {
@@ -32,9 +39,9 @@ func (r recipe) tell(t *testing.T, plot func(s *story)) {
 	t.Parallel()
 	h := r.follow(t, anywhere)
 	s := &story{writeFile: h.WriteFile, poll: 30 * time.Second}
-	agent := httptest.NewServer(&s.ecsAgent)
-	defer agent.Close()
-	s.ecsAgent.url = agent.URL
+	server := httptest.NewServer(&s.ecsAgent)
+	defer server.Close()
+	s.ecsAgent.url = server.URL
 
 	synctest.Test(t, func(t *testing.T) {
 		s.T, s.page, s.cloud = t, r.read(t, h.Dir), faketest.NewCloud(t, fake.Options{})
@@ -56,11 +63,21 @@ func (s *story) boot(instance *fake.Instance, standIns ...drain.Step) *sim.Node 
 	}
 	node := sim.NewNode(instance)
 	cfg.StateDir, cfg.IMDS.Interval = node.Config.StateDir, s.poll
-	node.Config = cfg
+	node.Config, node.Looks = cfg, loop.Looks{}
+	for _, p := range cfg.Busy {
+		node.Looks[agent.Probe{Kind: agent.BusyProbe, Name: p.Name}] = look(s.building.Load)
+	}
+	for _, p := range cfg.Ready {
+		node.Looks[agent.Probe{Kind: agent.ReadyProbe, Name: p.Name}] = look(func() bool { return !s.unready.Load() })
+	}
 	node.Start()
 	s.Cleanup(node.PowerOff)
 	s.pass(0)
 	return node
+}
+
+func look(answer func() bool) probe.Look {
+	return func(context.Context) (bool, error) { return answer(), nil }
 }
 
 // pass lets time go by, and everything come to rest.

@@ -98,6 +98,20 @@ func TestTheWebServiceIsStoppedOnlyAfterTrafficHasLeft(t *testing.T) {
 	}
 }
 
+func TestANewWebServerGetsNoTrafficUntilItIsReady(t *testing.T) {
+	webServers.tell(t, func(s *story) {
+		w := newTier(s, fake.ZoneOptions{}, nil)
+		s.unready.Store(true)
+		node := s.boot(w.launch(), new(sim.Step))
+
+		s.pass(5 * time.Minute)
+		s.expect(!w.listed(node) && len(w.targets.Targets()) == 0 && node.Action("lastcall-launch").Open(), "no traffic yet: %+v", node.State())
+
+		s.unready.Store(false)
+		s.within(15*time.Second, "traffic comes both ways", func() bool { return w.listed(node) && len(w.targets.Targets()) == 1 })
+	})
+}
+
 func TestECSTasksAreStoppedOnlyAfterTrafficHasLeft(t *testing.T) {
 	const ecsHook = "ecs-managed-draining-termination-hook"
 	for name, depart := range departures {
