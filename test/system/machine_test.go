@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/fake/faketest"
 )
 
@@ -38,6 +39,11 @@ type machine struct {
 
 // newMachine makes the test parallel.
 func newMachine(t *testing.T, f format) *machine {
+	return newMachineOn(t, f, (*fake.Cloud).Standard)
+}
+
+// newMachineOn is newMachine for an instance of the test's own making.
+func newMachineOn(t *testing.T, f format, launch func(*fake.Cloud) *fake.Instance) *machine {
 	t.Parallel()
 	m := &machine{t: t, format: f, dir: t.TempDir()}
 	for _, name := range []string{"changes/var/log/journal", "work", "root"} {
@@ -45,7 +51,7 @@ func newMachine(t *testing.T, f format) *machine {
 	}
 	m.network = inNewNetwork(t, func() {
 		output(t, exec.Command("ip", "link", "set", "lo", "up"))
-		m.Host = faketest.Loopback(t, faketest.Standard(t).Instance)
+		m.Host = faketest.Loopback(t, launch(faketest.NewCloud(t, fake.Options{})))
 	})
 	m.write("/etc/lastcall/environment", strings.Join(m.Environment(), "\n")+"\n")
 	t.Cleanup(func() {

@@ -3,6 +3,7 @@
 package system
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,6 +28,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	// Most tests wait for much of their time, and need no core meanwhile.
+	_ = flag.Set("test.parallel", "4")
 	code, err := buildAndRun(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -76,8 +79,11 @@ func forEachFormat(t *testing.T, story func(*testing.T, *machine)) {
 
 // installed returns a machine as an image builder leaves it: with the package, and never booted.
 func installed(t *testing.T, f format) *machine {
-	m := newMachine(t, f)
-	m.offline(fmt.Sprintf(f.install, version))
+	return newMachine(t, f).install()
+}
+
+func (m *machine) install() *machine {
+	m.offline(fmt.Sprintf(m.format.install, version))
 	return m
 }
 

@@ -48,9 +48,13 @@ if [ ! -e bin/promtool ]; then
 	rm prometheus_*.deb
 fi
 
-if [ ! -d rootfs ]; then
+# The containers' disk. A test that needs one of its servers enables that.
+packages=systemd,systemd-sysv,dbus,procps,rpm,curl,redis-server,python3-rq,celery,python3-redis,ruby-sidekiq,gunicorn,nginx
+if [ "$(cat rootfs.packages 2>/dev/null)" != "$packages" ]; then
 	rm -rf rootfs.new
-	unshare --mount mmdebstrap --quiet --mode=root --variant=apt \
-		--include=systemd,systemd-sysv,dbus,procps,rpm,curl bookworm rootfs.new
+	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include="$packages" bookworm rootfs.new
+	systemctl --quiet --root=rootfs.new disable redis-server.service nginx.service
+	rm -rf rootfs
 	mv rootfs.new rootfs
+	echo "$packages" >rootfs.packages
 fi
