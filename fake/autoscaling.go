@@ -90,6 +90,8 @@ func describeInstances(r *request) (*reply, *apiError) {
 
 type xmlTag struct{ Key, Value string }
 
+type xmlTrafficSource struct{ Identifier, Type string }
+
 type xmlGroup struct {
 	AutoScalingGroupName, AutoScalingGroupARN           string
 	MinSize, MaxSize, DesiredCapacity                   int
@@ -98,6 +100,9 @@ type xmlGroup struct {
 	Instances       []xmlInstance `xml:"Instances>member"`
 	Tags            []xmlTag      `xml:"Tags>member"`
 	TargetGroupARNs []string      `xml:"TargetGroupARNs>member"`
+
+	LoadBalancerNames []string           `xml:"LoadBalancerNames>member"`
+	TrafficSources    []xmlTrafficSource `xml:"TrafficSources>member"`
 
 	OnAbandon string `xml:"InstanceLifecyclePolicy>RetentionTriggers>TerminateHookAbandon"`
 }
@@ -135,6 +140,14 @@ func (g *Group) describe(withInstances bool) xmlGroup {
 	}
 	for _, tg := range g.opts.TargetGroups {
 		out.TargetGroupARNs = append(out.TargetGroupARNs, tg.arn)
+		out.TrafficSources = append(out.TrafficSources, xmlTrafficSource{tg.arn, "elbv2"})
+	}
+	for _, name := range g.opts.ClassicBalancers {
+		out.LoadBalancerNames = append(out.LoadBalancerNames, name)
+		out.TrafficSources = append(out.TrafficSources, xmlTrafficSource{name, "elb"})
+	}
+	for _, id := range g.opts.LatticeTargetGroups {
+		out.TrafficSources = append(out.TrafficSources, xmlTrafficSource{g.cloud.arn("vpc-lattice", "targetgroup/"+id), "vpc-lattice"})
 	}
 	if withInstances {
 		for _, i := range g.sorted() {

@@ -15,7 +15,12 @@ type TaskOptions struct {
 	Daemon    bool          // that service runs one task an instance; it is stopped last
 	MoveAfter time.Duration // from DRAINING until the service stops it
 	Stuck     bool          // the service never finds it another place
-	StopTakes time.Duration // from desired STOPPED until it has really stopped
+	StopTakes time.Duration // from SIGTERM until it would exit
+	// StopTimeout is its container's stopTimeout, after which it is killed. Without one
+	// the agent allows 30 s.
+	StopTimeout time.Duration
+	// TargetGroup is its service's. SIGTERM waits for the deregistration delay.
+	TargetGroup *TargetGroup `json:"-"`
 }
 
 // SampleTask is a service's task that draining moves, and that takes a moment to stop.
@@ -25,18 +30,20 @@ func SampleTask() TaskOptions { return TaskOptions{Service: "web", StopTakes: ti
 type Task struct {
 	TaskOptions
 	ARN           string
-	Desired, Last string    // RUNNING or STOPPED; Last also STOPPING
+	Desired, Last string    // RUNNING or STOPPED; Last also DEACTIVATING, then STOPPING
 	StopAsked     time.Time // when Desired became STOPPED
 	Stopped       time.Time
+	Killed        bool // it outlasted its stop timeout
 	ByStopTask    bool // a call stopped it, not its service
 	StopReason    string
 }
 
 const (
-	taskRunning = "RUNNING"
-	taskStopped = "STOPPED"
-	ecsActive   = "ACTIVE"
-	ecsDraining = "DRAINING"
+	taskRunning  = "RUNNING"
+	taskStopped  = "STOPPED"
+	deactivating = "DEACTIVATING"
+	ecsActive    = "ACTIVE"
+	ecsDraining  = "DRAINING"
 )
 
 type task struct {
@@ -59,7 +66,7 @@ type cluster struct {
 	name, arn string
 	instances map[string]*ContainerInstance // by the ARN's last part, like tasks
 	tasks     map[string]*task
-	daemons   map[string]bool // for each service
+	services  map[string]TaskOptions // those of each one's latest task
 }
 
 // JoinCluster registers the instance with a cluster, given by name or ARN, which
@@ -73,7 +80,7 @@ func (i *Instance) joinCluster(name string) *ContainerInstance {
 	c := i.cloud
 	name = cmp.Or(lastPart(name), "default")
 	if c.clusters[name] == nil {
-		c.clusters[name] = &cluster{name, c.arn("ecs", "cluster/"+name), map[string]*ContainerInstance{}, map[string]*task{}, map[string]bool{}}
+		c.clusters[name] = &cluster{name, c.arn("ecs", "cluster/"+name), map[string]*ContainerInstance{}, map[string]*task{}, map[string]TaskOptions{}}
 	}
 	i.ecs = &ContainerInstance{instance: i, cluster: c.clusters[name], status: ecsActive}
 	i.ecs.arn = i.ecs.newARN("container-instance")
@@ -115,7 +122,7 @@ func (ci *ContainerInstance) runTask(opts TaskOptions) string {
 	t := &task{Task: Task{TaskOptions: opts, ARN: ci.newARN("task"), Desired: taskRunning, Last: taskRunning}, host: ci}
 	ci.tasks, ci.cluster.tasks[lastPart(t.ARN)] = append(ci.tasks, t), t
 	if opts.Service != "" {
-		ci.cluster.daemons[opts.Service] = opts.Daemon
+		ci.cluster.services[opts.Service] = opts
 	}
 	return t.ARN
 }
@@ -172,10 +179,22 @@ func (t *task) stop(reason string) {
 		return
 	}
 	c := t.host.instance.cloud
-	t.Desired, t.Last, t.StopAsked, t.StopReason = taskStopped, "STOPPING", time.Now(), reason
-	c.after(t.StopTakes, func() {
-		t.Last, t.Stopped = taskStopped, time.Now()
-		c.emit(ClusterChanged, t.ARN, "ECS task %s has stopped", t.Family)
-		t.host.stopDaemons()
+	t.Desired, t.Last, t.StopAsked, t.StopReason = taskStopped, deactivating, time.Now(), reason
+	var delay time.Duration
+	if t.TargetGroup != nil {
+		delay = t.TargetGroup.opts.Delay
+	}
+	timeout := cmp.Or(t.StopTimeout, 30*time.Second)
+	c.after(delay, func() {
+		t.Last = "STOPPING"
+		c.after(min(t.StopTakes, timeout), func() {
+			t.Last, t.Stopped, t.Killed = taskStopped, time.Now(), t.StopTakes > timeout
+			c.emit(ClusterChanged, t.ARN, "ECS task %s has stopped", t.Family)
+			t.host.stopDaemons()
+		})
 	})
+}
+
+func (t *task) definition() string {
+	return t.host.instance.cloud.arn("ecs", "task-definition/"+t.Family+":1")
 }

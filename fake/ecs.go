@@ -22,9 +22,9 @@ func ecsAPI() api {
 }
 
 type ecsInput struct {
-	Cluster, Status, ContainerInstance, DesiredStatus, Task, Reason, NextToken string
-	ContainerInstances, Tasks, Services                                        []string
-	MaxResults                                                                 int
+	Cluster, Status, ContainerInstance, DesiredStatus, Task, Reason, NextToken, TaskDefinition string
+	ContainerInstances, Tasks, Services                                                        []string
+	MaxResults                                                                                 int
 }
 
 type ecsOutput struct {
@@ -50,12 +50,28 @@ type ecsTask struct {
 	Group   string `json:"group"`
 	Desired string `json:"desiredStatus"`
 	Last    string `json:"lastStatus"`
+
+	Definition string         `json:"taskDefinitionArn"`
+	Containers []ecsContainer `json:"containers"`
+}
+
+// An ecsContainer serves for a task's container and for its definition.
+type ecsContainer struct {
+	Name        string `json:"name"`
+	ExitCode    *int   `json:"exitCode,omitempty"`
+	StopTimeout int    `json:"stopTimeout,omitempty"`
 }
 
 type ecsService struct {
 	ARN      string `json:"serviceArn"`
 	Name     string `json:"serviceName"`
 	Strategy string `json:"schedulingStrategy"`
+
+	Balancers []ecsBalancer `json:"loadBalancers"`
+}
+
+type ecsBalancer struct {
+	TargetGroup string `json:"targetGroupArn"`
 }
 
 type ecsFailure struct {
@@ -71,6 +87,9 @@ func serveECS(r *request) (*reply, *apiError) {
 	var in ecsInput
 	if err := r.decodeJSON(&in); err != nil {
 		return nil, err
+	}
+	if r.operation == "DescribeTaskDefinition" {
+		return describeTaskDefinition(r, in.TaskDefinition)
 	}
 	// Each operation is about up to limit resources of one kind.
 	operation, known := map[string]struct {
@@ -163,7 +182,34 @@ func (t *task) describe() ecsTask {
 	if t.Service != "" {
 		group = "service:" + t.Service
 	}
-	return ecsTask{t.ARN, t.host.arn, group, t.Desired, t.Last}
+	container := ecsContainer{Name: t.Family}
+	switch {
+	case t.Killed:
+		container.ExitCode = new(137)
+	case t.Last == taskStopped:
+		container.ExitCode = new(0)
+	}
+	return ecsTask{t.ARN, t.host.arn, group, t.Desired, t.Last, t.definition(), []ecsContainer{container}}
+}
+
+func describeTaskDefinition(r *request, arn string) (*reply, *apiError) {
+	if err := r.authorize(r.operation, conditionKeys{}, "*"); err != nil {
+		return nil, err
+	}
+	var out struct {
+		Definition struct {
+			Containers []ecsContainer `json:"containerDefinitions"`
+		} `json:"taskDefinition"`
+	}
+	for _, cl := range r.cloud.clusters {
+		for _, t := range cl.tasks {
+			if lastPart(t.definition()) == lastPart(arn) {
+				out.Definition.Containers = []ecsContainer{{Name: t.Family, StopTimeout: int(t.StopTimeout.Seconds())}}
+				return jsonReply(ecsJSON, out), nil
+			}
+		}
+	}
+	return nil, badRequest("ClientException", "Unable to describe task definition.")
 }
 
 func (cl *cluster) describeTask(id string, _ ecsInput, out *ecsOutput) bool {
@@ -185,9 +231,12 @@ func (cl *cluster) stopTask(id string, in ecsInput, out *ecsOutput) bool {
 }
 
 func (cl *cluster) describeService(name string, _ ecsInput, out *ecsOutput) bool {
-	daemon, found := cl.daemons[name]
-	service := ecsService{strings.Replace(cl.arn, ":cluster/", ":service/", 1) + "/" + name, name, "REPLICA"}
-	if daemon {
+	opts, found := cl.services[name]
+	service := ecsService{ARN: strings.Replace(cl.arn, ":cluster/", ":service/", 1) + "/" + name, Name: name, Strategy: "REPLICA"}
+	if opts.TargetGroup != nil {
+		service.Balancers = []ecsBalancer{{opts.TargetGroup.arn}}
+	}
+	if opts.Daemon {
 		service.Strategy = "DAEMON"
 	}
 	if found {
@@ -211,11 +260,14 @@ func serveECSAgent(r *request) (*reply, *apiError) {
 		type agentTask struct{ Arn, DesiredStatus, KnownStatus, Family, Version string }
 		tasks := []agentTask{}
 		for _, t := range ci.tasks {
-			known := taskRunning
-			if t.Last == taskStopped {
+			desired, known := t.Desired, taskRunning
+			switch t.Last {
+			case deactivating: // the agent has not been told yet
+				desired = taskRunning
+			case taskStopped:
 				known = taskStopped
 			}
-			tasks = append(tasks, agentTask{t.ARN, t.Desired, known, t.Family, "1"})
+			tasks = append(tasks, agentTask{t.ARN, desired, known, t.Family, "1"})
 		}
 		return jsonReply("application/json", struct{ Tasks []agentTask }{tasks}), nil
 	}

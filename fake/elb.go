@@ -17,6 +17,9 @@ type TargetGroupOptions struct {
 	Port   int           // of a target that names none; default 80
 	Delay  time.Duration // the deregistration delay: 300s by default, none if negative
 	Warmup time.Duration // how long a new target is "initial"
+	// Network makes it a Network Load Balancer's. That leaves connections open after
+	// the delay, unless it is set to EndConnections.
+	Network, EndConnections bool
 }
 
 // A Target is one port of an instance or address in a target group.
@@ -177,9 +180,13 @@ func serveELB(r *request) (*reply, *apiError) {
 	case "DescribeTargetHealth":
 		return tg.describeHealth(r, named)
 	case "DescribeTargetGroupAttributes":
+		attributes := []xmlTag{{"stickiness.enabled", "false"}, {"deregistration_delay.timeout_seconds", strconv.Itoa(int(tg.opts.Delay.Seconds()))}}
+		if tg.opts.Network {
+			attributes = append(attributes, xmlTag{"deregistration_delay.connection_termination.enabled", strconv.FormatBool(tg.opts.EndConnections)})
+		}
 		return r.result(struct {
 			Attributes []xmlTag `xml:"Attributes>member"`
-		}{[]xmlTag{{"stickiness.enabled", "false"}, {"deregistration_delay.timeout_seconds", strconv.Itoa(int(tg.opts.Delay.Seconds()))}}})
+		}{attributes})
 	case "RegisterTargets":
 		for _, t := range named {
 			tg.register(t.ID, t.Port)

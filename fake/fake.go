@@ -46,12 +46,13 @@ type Cloud struct {
 	observers []func(Event)
 	unsent    []Event
 
-	chance *rand.Rand
-	faults []*activeFault
-	limits map[string]*tokenBucket
-	policy *policy
-	counts map[string]int
-	calls  []Call
+	chance        *rand.Rand
+	faults        []*activeFault
+	limits        map[string]*tokenBucket
+	policy        *policy
+	controlPolicy *policy
+	counts        map[string]int
+	calls         []Call
 
 	instances    map[string]*Instance
 	groups       map[string]*Group

@@ -23,6 +23,11 @@ type GroupOptions struct {
 	// TargetGroups hold the instances in service. One that leaves stays
 	// Terminating for the longest of their deregistration delays.
 	TargetGroups []*TargetGroup
+	// These are only listed, by name and by id: the fake has neither service.
+	ClassicBalancers, LatticeTargetGroups []string
+	// Zones are where the group launches, each time in the emptiest. It does not
+	// rebalance them.
+	Zones []string
 	// WarmPool is the state in which pooled instances wait: WarmedStopped,
 	// WarmedRunning or WarmedHibernated. With Reuse, scale-in returns them there.
 	WarmPool Lifecycle
@@ -37,8 +42,9 @@ type GroupOptions struct {
 	ShutdownDelay time.Duration // Terminating:Proceed, or ReplacingRootVolume:Proceed
 
 	// Choose stands in for a custom termination policy. It gets the unprotected
-	// instances in service and the number that must go, and returns ids. If they
-	// are too few it is asked again, every 10 s. It may use the cloud.
+	// instances in service of the fullest zones, and the number that must go. It returns
+	// ids, which may be of other zones too. If they are too few it is asked again, every
+	// 10 s. It may use the cloud.
 	Choose func(candidates []InstanceState, excess int) []string
 }
 
@@ -51,8 +57,9 @@ type Group struct {
 	members map[string]*Instance
 
 	// These keep a call about one instance from costing a look at all.
-	capacity   int       // the weights of the members that count toward desired
-	candidates list.List // members that scale-in may take, longest unprotected first
+	capacity   int            // the weights of the members that count toward desired
+	inZone     map[string]int // capacity, by zone
+	candidates list.List      // members that scale-in may take, longest unprotected first
 	pool       []*Instance
 	balancing  bool
 	choosing   bool
@@ -62,7 +69,7 @@ type Group struct {
 func (c *Cloud) AddGroup(opts GroupOptions) *Group {
 	defer c.lock()()
 	opts.Name, opts.Hooks, opts.Tags = cmp.Or(opts.Name, "workers"), slices.Clone(opts.Hooks), maps.Clone(opts.Tags)
-	g := &Group{cloud: c, opts: opts, members: map[string]*Instance{}}
+	g := &Group{cloud: c, opts: opts, members: map[string]*Instance{}, inZone: map[string]int{}}
 	g.arn = c.arn("autoscaling", "autoScalingGroup:"+c.uuid()+":autoScalingGroupName/"+opts.Name)
 	c.groups[opts.Name] = g
 	return g
@@ -164,8 +171,10 @@ func (g *Group) tally(i *Instance) {
 	counts := i.group == g && i.state.Target == InService && !i.surplus
 	if counts && !i.counted {
 		g.capacity += i.weight()
+		g.inZone[i.state.Zone] += i.weight()
 	} else if !counts && i.counted {
 		g.capacity -= i.weight()
+		g.inZone[i.state.Zone] -= i.weight()
 	}
 	i.counted = counts
 
@@ -223,38 +232,11 @@ func (g *Group) grow(replaces *Instance) {
 	}
 	template := g.opts.Template
 	template.ID = ""
+	if len(g.opts.Zones) > 0 {
+		template.Zone = slices.MinFunc(g.opts.Zones, g.compareZones)
+	}
 	i := g.cloud.newInstance(template)
 	i.replaces = replaces
 	g.admit(i)
 	i.enterService(g.opts.LaunchDelay)
-}
-
-// chooseAfter asks the custom termination policy. As on AWS, the group can
-// change while the policy thinks.
-func (g *Group) chooseAfter(d time.Duration) {
-	if g.choosing {
-		return
-	}
-	g.choosing = true
-	g.cloud.after(d, func() {
-		var candidates []InstanceState
-		for e := g.candidates.Front(); e != nil; e = e.Next() {
-			candidates = append(candidates, e.Value.(*Instance).state)
-		}
-		var chosen []string
-		if excess := g.capacity - g.desired; excess > 0 && len(candidates) > 0 {
-			g.cloud.unlock()
-			chosen = g.opts.Choose(candidates, excess)
-			g.cloud.lock()
-		}
-		for _, id := range chosen {
-			if i := g.members[id]; i != nil && i.candidate != nil && g.canSpare(i) {
-				i.leave(CauseScaleIn)
-			}
-		}
-		g.choosing = false
-		if g.capacity > g.desired && g.candidates.Len() > 0 {
-			g.chooseAfter(10 * time.Second)
-		}
-	})
 }

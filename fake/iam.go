@@ -2,6 +2,7 @@ package fake
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -12,7 +13,15 @@ import (
 // SetPolicy has every later call checked against an IAM policy document. With
 // nil, as at first, all is allowed. A document that uses more of IAM than the
 // fake knows is refused, not half enforced.
-func (c *Cloud) SetPolicy(document []byte) error {
+func (c *Cloud) SetPolicy(document []byte) error { return c.setPolicy(&c.policy, document) }
+
+// SetServiceControlPolicy is SetPolicy for the organization's policy, which a call
+// has to pass as well as the role's.
+func (c *Cloud) SetServiceControlPolicy(document []byte) error {
+	return c.setPolicy(&c.controlPolicy, document)
+}
+
+func (c *Cloud) setPolicy(which **policy, document []byte) error {
 	var parsed *policy
 	if document != nil {
 		parsed = new(policy)
@@ -21,7 +30,7 @@ func (c *Cloud) SetPolicy(document []byte) error {
 		}
 	}
 	defer c.lock()()
-	c.policy = parsed
+	*which = parsed
 	return nil
 }
 
@@ -91,35 +100,44 @@ func (k conditionKeys) expand(pattern string) string {
 	return pattern
 }
 
-// authorize checks an action of the request's service on each resource.
+// authorize checks an action on each resource. One without a prefix is of the request's service.
 func (r *request) authorize(action string, keys conditionKeys, resources ...string) *apiError {
-	if r.cloud.policy == nil {
+	c := r.cloud
+	if c.policy == nil && c.controlPolicy == nil {
 		return nil
 	}
-	action = r.service + ":" + action
+	if !strings.Contains(action, ":") {
+		action = r.service + ":" + action
+	}
 	keys.add("aws:RequestedRegion", r.region).add("ec2:SourceInstanceARN", r.caller.arn())
 	for _, resource := range resources {
 		keys["aws:arn"] = []string{resource}
-		if !r.cloud.policy.allows(action, resource, keys) {
+		why := cmp.Or(c.controlPolicy.objection("a", "service control", action, resource, keys), c.policy.objection("an", "identity-based", action, resource, keys))
+		if why != "" {
 			denied := r.api.denied
-			denied.message = fmt.Sprintf("User: arn:aws:sts::%s:assumed-role/%s/%s is not authorized to perform: %s on resource: %s",
-				r.cloud.opts.Account, roleName, r.caller.id, action, resource)
+			denied.message = fmt.Sprintf("User: arn:aws:sts::%s:assumed-role/%s/%s is not authorized to perform: %s on resource: %s %s",
+				c.opts.Account, roleName, r.caller.id, action, resource, why)
 			return &denied
 		}
 	}
 	return nil
 }
 
-func (p *policy) allows(action, resource string, keys conditionKeys) (allowed bool) {
+// objection returns why a policy of this kind denies a call, as AWS words it, or "".
+func (p *policy) objection(article, kind, action, resource string, keys conditionKeys) string {
+	if p == nil {
+		return ""
+	}
+	why := fmt.Sprintf("because no %s policy allows the %s action", kind, action)
 	for _, s := range p.Statement {
 		if s.applies(action, resource, keys) {
 			if s.Effect == "Deny" {
-				return false
+				return fmt.Sprintf("with an explicit deny in %s %s policy", article, kind)
 			}
-			allowed = true
+			why = ""
 		}
 	}
-	return allowed
+	return why
 }
 
 func (s statement) applies(action, resource string, keys conditionKeys) bool {

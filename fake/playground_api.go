@@ -151,7 +151,9 @@ func (p *Playground) serveState(w http.ResponseWriter, _ *http.Request, i *Insta
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.zones)) {
 		for _, record := range c.zones[id].records {
-			state.Records = append(state.Records, record.Record)
+			if record.Type != soa {
+				state.Records = append(state.Records, record.Record)
+			}
 		}
 	}
 	for name, b := range c.buckets {

@@ -18,6 +18,7 @@ type QueueOptions struct {
 	// A message received MaxReceives times goes to DeadLetter instead of out again.
 	MaxReceives int
 	DeadLetter  *Queue
+	KMSKey      string // the ARN of the user's own key, which a receive needs kms:Decrypt on
 }
 
 // An Attribute is a message attribute.

@@ -155,7 +155,7 @@ func (z *Zone) list(r *request) (*reply, *apiError) {
 
 // seed gives a zone that AutoCreate made the record that its caller looks for.
 func (z *Zone) seed(wanted Record, caller *Instance) {
-	if z.seeded == nil || z.seeded[wanted.Name] {
+	if z.seeded == nil || z.seeded[wanted.Name] || wanted.Type == soa {
 		return
 	}
 	z.seeded[wanted.Name] = true

@@ -82,6 +82,11 @@ func serveSQS(r *request) (*reply, *apiError) {
 		sent, err := q.serveSend(in)
 		return jsonReply(sqsJSON, sent), err
 	case "ReceiveMessage":
+		if key := q.opts.KMSKey; key != "" {
+			if denied := r.authorize("kms:Decrypt", conditionKeys{}.add("kms:ViaService", "sqs."+r.region+".amazonaws.com"), key); denied != nil {
+				return nil, badRequest("KMS.AccessDeniedException", "%s", denied.message)
+			}
+		}
 		return q.serveReceive(r, in)
 	case "DeleteMessage":
 		return jsonReply(sqsJSON, struct{}{}), q.serveDelete(in)

@@ -12,6 +12,7 @@ import (
 // ZoneOptions sets up a Route 53 hosted zone.
 type ZoneOptions struct {
 	ID          string        // default Z0123456789
+	Name        string        // default example.com
 	Propagation time.Duration // how long a change is PENDING
 	// Busy is how long after a change the next gets PriorRequestNotComplete.
 	Busy time.Duration
@@ -56,7 +57,10 @@ type sortedRecord struct {
 	Record
 }
 
-// AddZone creates an empty hosted zone.
+const soa = "SOA"
+
+// AddZone creates a hosted zone that has only Route 53's default SOA record. The API lists
+// that, and Put can replace it, but Records and Values leave it out.
 func (c *Cloud) AddZone(opts ZoneOptions) *Zone {
 	defer c.lock()()
 	return c.addZone(opts)
@@ -65,6 +69,10 @@ func (c *Cloud) AddZone(opts ZoneOptions) *Zone {
 func (c *Cloud) addZone(opts ZoneOptions) *Zone {
 	opts.ID = cmp.Or(lastPart(opts.ID), "Z0123456789")
 	z := &Zone{cloud: c, opts: opts}
+	z.put(Record{
+		Name: cmp.Or(opts.Name, "example.com"), Type: soa, TTL: 900,
+		Values: []string{"ns-1.awsdns-00.com. awsdns-hostmaster.amazon.com. 1 7200 900 1209600 86400"},
+	}.normal())
 	c.zones[opts.ID] = z
 	return z
 }
@@ -84,7 +92,9 @@ func (z *Zone) Put(records ...Record) {
 func (z *Zone) Records() (all []Record) {
 	defer z.cloud.lock()()
 	for _, r := range z.records {
-		all = append(all, r.normal())
+		if r.Type != soa {
+			all = append(all, r.normal())
+		}
 	}
 	return all
 }
@@ -95,7 +105,9 @@ func (z *Zone) Values(name string) (values []string) {
 	name = normalName(name)
 	n, _ := z.find(Record{Name: name})
 	for ; n < len(z.records) && z.records[n].Name == name; n++ {
-		values = append(values, z.records[n].Values...)
+		if z.records[n].Type != soa {
+			values = append(values, z.records[n].Values...)
+		}
 	}
 	slices.Sort(values)
 	return values
