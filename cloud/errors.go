@@ -27,12 +27,6 @@ func Says(err error, code, phrase string) bool {
 	return ok && answer.ErrorCode() == code && strings.Contains(answer.ErrorMessage(), phrase)
 }
 
-// Denied reports whether IAM refused the call.
-func Denied(err error) bool {
-	code := Code(err)
-	return strings.HasPrefix(code, "AccessDenied") || code == "UnauthorizedOperation"
-}
-
 // Throttled reports whether AWS turned the call away for its rate.
 func Throttled(err error) bool {
 	_, throttled := retry.DefaultThrottleErrorCodes[Code(err)]
@@ -82,7 +76,7 @@ func status(err error) int {
 }
 
 // Explain words an SDK error for people: the cause without request ids, and for
-// a refusal by IAM the action to allow. It still unwraps to err. Nil stays nil.
+// a denial what to do about it. It still unwraps to err. Nil stays nil.
 func Explain(err error) error {
 	call, ok := errors.AsType[*smithy.OperationError](err)
 	if _, done := errors.AsType[*explained](err); !ok || done {
@@ -95,19 +89,15 @@ func Explain(err error) error {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
 		// For a bad signature, AWS goes on to quote the request, session token and all.
 		message, _, _ := strings.Cut(answer.ErrorMessage(), "\n")
-		cause = fmt.Sprintf("%.100s: %.1000s", answer.ErrorCode(), message)
+		message = fmt.Sprintf("%.1000s", message)
+		if cause = fmt.Sprintf("%.100s: %s", answer.ErrorCode(), message); Denied(err) {
+			cause = explainDenial(call, message)
+		}
 	}
-	switch {
-	case Denied(err):
-		cause = fmt.Sprintf("access denied; allow %s:%s (see lastcall iam-policy)", iamPrefix(call.Service()), call.Operation())
-	case errors.Is(err, context.DeadlineExceeded):
+	if errors.Is(err, context.DeadlineExceeded) {
 		cause = "no answer in time"
 	}
 	return &explained{call.Operation() + ": " + cause, err}
-}
-
-func iamPrefix(serviceID string) string {
-	return strings.TrimSuffix(strings.ToLower(strings.ReplaceAll(serviceID, " ", "")), "v2")
 }
 
 type explained struct {

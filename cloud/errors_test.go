@@ -71,8 +71,6 @@ func TestErrorsAreSorted(t *testing.T) {
 
 func TestAnExplanationIsOneShortLineWithoutTheSessionToken(t *testing.T) {
 	for want, err := range map[string]error{
-		"access denied; allow autoscaling:DescribeAutoScalingInstances (see lastcall iam-policy)": refusal(t, 403, "AccessDenied", "no"),
-
 		"SignatureDoesNotMatch: It does not match.":     refusal(t, 403, "SignatureDoesNotMatch", "It does not match.\n\nPOST\nx-amz-security-token:secret"),
 		"ValidationError: " + strings.Repeat("x", 1000): refusal(t, 400, "ValidationError", strings.Repeat("x", 100_000)),
 	} {

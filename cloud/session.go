@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
@@ -31,16 +32,37 @@ type Session struct {
 	imdsHTTP     aws.HTTPClient
 }
 
+// idleConnections lets a busy consumer reuse its connections to one service.
+const idleConnections = 64
+
 // Load makes a session from the SDK's usual variables and files. It contacts
 // nothing.
-func Load(ctx context.Context) (*Session, error) {
+func Load(ctx context.Context) (*Session, error) { return load(ctx) }
+
+// LoadForDaemon is Load without the files in ~/.aws, unless a variable asks for them.
+// Another tool's keys in root's home must not take the place of the instance's role.
+func LoadForDaemon(ctx context.Context) (*Session, error) {
+	profile := cmp.Or(os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"))
+	return load(ctx, func(o *config.LoadOptions) error {
+		if profile == "" && os.Getenv("AWS_CONFIG_FILE") == "" {
+			o.SharedConfigFiles = []string{}
+		}
+		if profile == "" && os.Getenv("AWS_SHARED_CREDENTIALS_FILE") == "" {
+			o.SharedCredentialsFiles = []string{}
+		}
+		return nil
+	})
+}
+
+func load(ctx context.Context, options ...func(*config.LoadOptions) error) (*Session, error) {
 	s := &Session{region: cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")), imdsHTTP: directClient}
 	var err error
-	s.config, err = config.LoadDefaultConfig(ctx,
+	s.config, err = config.LoadDefaultConfig(ctx, append(options,
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections })),
 		config.WithRetryer(noRetries),
 		config.WithLogger(logging.Nop{}),
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = roleSource{s} }),
-	)
+	)...)
 	if err != nil {
 		return nil, fmt.Errorf("load AWS settings: %w", err)
 	}
@@ -73,7 +95,7 @@ func (s *Session) forgetStale(ctx context.Context, in middleware.InitializeInput
 func Local(endpoint string, client aws.HTTPClient) *Session {
 	s := &Session{imdsEndpoint: endpoint, imdsHTTP: client}
 	if client == nil {
-		client, s.imdsHTTP = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}}, directClient
+		client, s.imdsHTTP = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: idleConnections}}, directClient
 	}
 	s.config = aws.Config{
 		BaseEndpoint: &endpoint,

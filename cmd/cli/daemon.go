@@ -27,7 +27,7 @@ func newDaemon() *cobra.Command {
 		// since steps would inherit that.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
 
-		session, err := cloud.Load(ctx)
+		session, err := cloud.LoadForDaemon(ctx)
 		if err != nil {
 			return exitError{exitBadConfig, err}
 		}

@@ -25,7 +25,7 @@ func newRelease() *cobra.Command {
 	return withConfig(cmd, func(cfg config.Config) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), releasePatience)
 		defer cancel()
-		session, err := cloud.Load(ctx)
+		session, err := cloud.LoadForDaemon(ctx)
 		if err != nil {
 			return err
 		}

@@ -42,7 +42,7 @@ func Fail(format string, args ...any) Finding {
 // Unreadable makes the failure of a check whose call to AWS failed.
 func Unreadable(what string, err error) Finding {
 	failure := Fail("cannot read %s: %v", what, err)
-	if cloud.Denied(err) {
+	if cloud.LacksPermission(err) {
 		return failure.FixWith("lastcall iam-policy")
 	}
 	return failure
