@@ -35,12 +35,13 @@ func (p *identityPoll) poll(ctx context.Context) {
 
 func (w *Watcher) identify(ctx context.Context, reader Reader) error {
 	instance, err := reader.Identify(ctx)
+	addressUnread := instance.PublicIP == "" && err == nil && w.mayStillHaveAddress(ctx, reader)
 	w.mu.Lock()
 	before := w.instance
 	instance.Started = cmp.Or(instance.Started, before.Started) // unknown while the identity document fails
 	sameStart := before.ID == instance.ID && (before.Started.IsZero() || before.Started.Equal(instance.Started))
-	if sameStart && instance.PublicIP == "" {
-		instance.PublicIP = before.PublicIP // its read failed, or DNS still has it
+	if sameStart && addressUnread {
+		instance.PublicIP = before.PublicIP
 	}
 	if err == nil {
 		w.instance = instance
@@ -59,6 +60,19 @@ func (w *Watcher) identify(ctx context.Context, reader Reader) error {
 		w.life.Add(1)
 	}
 	return nil
+}
+
+// mayStillHaveAddress tells a failed read of the public address from its loss, which only
+// a 404 shows. DNS must not keep an address that is lost, nor drop one that is not.
+func (w *Watcher) mayStillHaveAddress(ctx context.Context, reader Reader) bool {
+	w.mu.Lock()
+	had := w.instance.PublicIP != ""
+	w.mu.Unlock()
+	if !had {
+		return false
+	}
+	item, err := reader.Get(ctx, "public-ipv4")
+	return err != nil || item.Found
 }
 
 // checkWake notices a return from hibernation.

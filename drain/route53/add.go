@@ -30,35 +30,19 @@ func (s *Step) Restore(ctx context.Context, env *drain.Env) error {
 		}
 		entry.Value = today.Value
 	}
-	err = entry.add(ctx, env, func([]types.ResourceRecordSet) ([]types.ResourceRecordSet, error) { return r.Sets, nil })
-	if _, gone := errors.AsType[*types.NoSuchHostedZone](err); gone {
+	_, err = entry.add(ctx, env, func([]types.ResourceRecordSet) ([]types.ResourceRecordSet, error) { return r.Sets, nil })
+	if zoneGone(err) {
 		env.Log.Warn("the hosted zone no longer exists, so there is nothing to restore", zap.String("zone", entry.Zone))
 		return nil
 	}
 	return err
 }
 
-// Enter implements drain.Enterer.
-func (s *Step) Enter(ctx context.Context, env *drain.Env) error {
-	if !s.Register {
-		return nil
-	}
-	entry, err := s.Entry(env)
-	if err != nil {
-		return err
-	}
-	return entry.add(ctx, env, func(sets []types.ResourceRecordSet) ([]types.ResourceRecordSet, error) {
-		if len(entry.holders(sets)) > 0 {
-			return nil, nil
-		}
-		set, err := entry.newSet(sets, s.TTL)
-		return []types.ResourceRecordSet{set}, err
-	})
-}
-
-// add puts the value in each of the wanted sets, and creates those that are missing.
-func (e Entry) add(ctx context.Context, env *drain.Env, want func(sets []types.ResourceRecordSet) ([]types.ResourceRecordSet, error)) error {
-	done, err := e.update(ctx, env, func(sets []types.ResourceRecordSet) (changes []types.Change, err error) {
+// add puts the value in each of the wanted sets, creates those that are missing, and
+// returns them as they then are.
+func (e Entry) add(ctx context.Context, env *drain.Env, want func(sets []types.ResourceRecordSet) ([]types.ResourceRecordSet, error)) (holders []types.ResourceRecordSet, err error) {
+	done, err := e.update(ctx, env, nil, func(sets []types.ResourceRecordSet) (changes []types.Change, err error) {
+		holders = nil
 		wanted, err := want(sets)
 		if err != nil {
 			return nil, err
@@ -72,28 +56,40 @@ func (e Entry) add(ctx context.Context, env *drain.Env, want func(sets []types.R
 			if existing, found := find(sets, aws.ToString(set.SetIdentifier)); found {
 				set = existing
 			}
-			switch {
-			case slices.ContainsFunc(set.ResourceRecords, e.is):
-			case set.AliasTarget != nil:
-				return nil, errAlias
-			case e.owns(set, env.Instance.ID), e.SetID != "" && holdsOne(set):
-				changes = append(changes, swap(set, []types.ResourceRecord{value})...)
-			case holdsOne(set) && len(set.ResourceRecords) > 0:
-				return nil, fmt.Errorf("its set can hold only one value, and has %s; remove that, or name the set in the step's set_identifier to replace it",
-					aws.ToString(set.ResourceRecords[0].Value))
-			default:
-				changes = append(changes, swap(set, append(slices.Clone(set.ResourceRecords), value))...)
+			if !slices.ContainsFunc(set.ResourceRecords, e.is) {
+				kept, err := e.keptValues(set, env.Instance.ID)
+				if err != nil {
+					return nil, err
+				}
+				values := append(kept, value)
+				changes, set.ResourceRecords = append(changes, swap(set, values)...), values
 			}
+			holders = append(holders, set)
 		}
 		return changes, nil
 	})
 	if err != nil {
-		return fmt.Errorf("add %s to %s: %w", e.Value, e, err)
+		return nil, fmt.Errorf("add %s to %s: %w", e.Value, e, err)
 	}
 	if done.mayHaveWorked {
 		env.Log.Info("added this instance to a DNS record", zap.Stringer("record", e), zap.String("value", e.Value))
 	}
-	return nil
+	return holders, nil
+}
+
+// keptValues returns the values that stay in a set when ours is added.
+func (e Entry) keptValues(set types.ResourceRecordSet, instanceID string) ([]types.ResourceRecord, error) {
+	switch {
+	case set.AliasTarget != nil:
+		return nil, errAlias
+	case e.owns(set, instanceID), e.SetID != "" && holdsOne(set):
+		return nil, nil
+	case holdsOne(set) && len(set.ResourceRecords) > 0:
+		return nil, fmt.Errorf("its set can hold only one value, and has %s; remove that, or name the set in the step's set_identifier to replace it",
+			aws.ToString(set.ResourceRecords[0].Value))
+	default:
+		return slices.Clone(set.ResourceRecords), nil
+	}
 }
 
 // holdsOne reports whether Route 53 refuses a set a second value.
@@ -113,7 +109,7 @@ func find(sets []types.ResourceRecordSet, setID string) (types.ResourceRecordSet
 }
 
 // owns reports whether a set is named after this instance and has one value. That
-// can only be an address which the instance used to have.
+// can only be an address which the instance has, or used to have.
 func (e Entry) owns(set types.ResourceRecordSet, instanceID string) bool {
 	return len(set.ResourceRecords) == 1 && strings.Contains(e.Name+" "+aws.ToString(set.SetIdentifier), instanceID)
 }

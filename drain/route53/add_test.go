@@ -11,8 +11,6 @@ import (
 	"github.com/lastcalld/lastcall/fake"
 )
 
-func (s *scene) enter() error { return s.step.Enter(s.t.Context(), s.env) }
-
 func TestEnteringServiceChangesNothingUnlessAsked(t *testing.T) {
 	play(t, fake.ZoneOptions{}, func(s *scene) {
 		s.must(s.enter())
@@ -39,7 +37,7 @@ func TestRegisterJoinsWhatIsThere(t *testing.T) {
 	} {
 		t.Run(story, func(t *testing.T) {
 			play(t, fake.ZoneOptions{}, func(s *scene) {
-				s.step.Register, s.step.SetIdentifier, s.step.Value, s.env.Host = true, c.setID, own, nil
+				s.step.Register, s.step.SetIdentifier, s.step.Value = true, c.setID, own
 				for _, record := range c.before {
 					record.Name = name
 					s.zone.Put(record)

@@ -19,8 +19,24 @@ func TestCheckReadsOnlyAndSaysWhatADrainWouldMeet(t *testing.T) {
 		"lower the ttl of the step":              func(s *scene) { s.step.Register, s.step.TTL = true, time.Hour },
 		"failure there is no hosted zone Z404":   func(s *scene) { s.step.ZoneID = "Z404" },
 		"failure {public_ip} has no value":       func(s *scene) { s.step.Value, s.env.Instance.PublicIP = "{public_ip}", "" },
-		"use an elb step":                        func(s *scene) { s.zone.Put(fake.Record{Name: name, Alias: &fake.Alias{DNSName: "lb."}}) },
-		"allow route53:ListResourceRecordSets":   func(s *scene) { s.Cloud.Inject(fake.Fault{On: "route53", Kind: fake.Deny}) },
+		`cache "no such name" for 15m0s`:         func(s *scene) { s.shared(60, s.ip) },
+		"--start-record-name example.com. --start-record-type SOA": func(s *scene) {
+			s.step.Register = true
+			s.zone.Put(fake.Record{Name: "example.com", Values: []string{peer}})
+		},
+		"find the next one within 30s": func(s *scene) {
+			s.shared(60, s.ip)
+			s.zone.Put(fake.Record{Name: "example.com", Type: "SOA", TTL: 900, Values: []string{"ns. host. 1 7200 900 1209600 30"}})
+		},
+		"warning " + name + " has 101 values": func(s *scene) {
+			values := []string{s.ip}
+			for i := range crowdCeiling {
+				values = append(values, fmt.Sprint("10.8.8.", i))
+			}
+			s.shared(5, values...)
+		},
+		"use an elb step":                      func(s *scene) { s.zone.Put(fake.Record{Name: name, Alias: &fake.Alias{DNSName: "lb."}}) },
+		"allow route53:ListResourceRecordSets": func(s *scene) { s.Cloud.Inject(fake.Fault{On: "route53", Kind: fake.Deny}) },
 		`--start-record-identifier 'it'\''s $(one)'`: func(s *scene) {
 			s.zone.Put(fake.Record{Name: name, SetIdentifier: "it's $(one)", MultiValue: true, TTL: 300, Values: []string{s.ip}})
 		},

@@ -54,6 +54,11 @@ func (e Entry) is(record types.ResourceRecord) bool {
 	return value == e.Value
 }
 
+// without returns a set's other values.
+func (e Entry) without(set types.ResourceRecordSet) []types.ResourceRecord {
+	return slices.DeleteFunc(slices.Clone(set.ResourceRecords), e.is)
+}
+
 // holders picks the sets that a drain takes the value out of.
 func (e Entry) holders(sets []types.ResourceRecordSet) []types.ResourceRecordSet {
 	return slices.DeleteFunc(slices.Clone(sets), func(set types.ResourceRecordSet) bool {
@@ -95,32 +100,32 @@ func swap(set types.ResourceRecordSet, values []types.ResourceRecord) []types.Ch
 type edit struct {
 	change        *types.ChangeInfo // nil unless Route 53 confirmed a change
 	mayHaveWorked bool
-	jostled       int // attempts that other callers spoiled
+	crowd
 }
 
-// update reads the record and sends the changes that plan asks for, until they
-// are made or it asks for none. Every attempt reads again: another host may have
-// come first, or an attempt whose answer was lost may have worked.
-func (e Entry) update(ctx context.Context, env *drain.Env, plan func([]types.ResourceRecordSet) ([]types.Change, error)) (done edit, err error) {
-	client := route53.NewFromConfig(env.AWS)
-	var failures, level int
+// A planner returns the changes to make to a record's sets.
+type planner func([]types.ResourceRecordSet) ([]types.Change, error)
+
+// update sends the changes that plan asks for, until they are made or it asks for none.
+// It reads the record first, unless it is given the sets, and again after a failure:
+// another host may have come first, or an attempt whose answer was lost may have worked.
+func (e Entry) update(ctx context.Context, env *drain.Env, sets []types.ResourceRecordSet, plan planner) (done edit, err error) {
+	client, pace := route53.NewFromConfig(env.AWS), pacer{env: env, began: time.Now()}
+	if strings.Contains(e.SetID, env.Instance.ID) {
+		pace.hosts = maxSets
+	}
+	mustRead := sets == nil
 	var planErr error
-	err = when.Retry{
-		Timeout: cloud.CallTimeout,
-		Wait:    func(_ int, chance float64) time.Duration { return pause(env, level, chance) },
-		Final: func(err error) bool {
-			failures++
-			level = min(failures, 3) // a fault that no crowd caused is soon tried again
-			if outrun(err) || cloud.Throttled(err) {
-				done.jostled++
-				level = done.jostled
+	attempt := func(ctx context.Context) (err error) {
+		defer func() { pace.note(err) }()
+		if mustRead {
+			if sets, err = e.sets(ctx, client); err != nil {
+				return err
 			}
-			return planErr != nil || cloud.Permanent(err) && !outrun(err)
-		},
-	}.Do(ctx, func(ctx context.Context) error {
-		sets, err := e.sets(ctx, client)
-		if err != nil {
-			return err
+			// Hosts that leave are all in the record. How many are joining, it does not say.
+			if values := countValues(sets); values > 1 && len(e.holders(sets)) > 0 {
+				pace.hosts = values
+			}
 		}
 		var changes []types.Change
 		if changes, planErr = plan(sets); planErr != nil || len(changes) == 0 {
@@ -134,27 +139,24 @@ func (e Entry) update(ctx context.Context, env *drain.Env, plan func([]types.Res
 		if done.mayHaveWorked = done.mayHaveWorked || !cloud.Rejected(err); err == nil {
 			done.change = out.ChangeInfo
 		}
+		// One change alone is to a set that no other host is in, so it can be sent again as it is.
+		mustRead = len(changes) > 1 || !cloud.Throttled(err)
 		return err
-	})
+	}
+	final := func(err error) bool { return planErr != nil || cloud.Permanent(err) && !conflict(err) }
+	err = when.Retry{Wait: pace.wait, Timeout: cloud.CallTimeout, Final: final}.Do(ctx, attempt)
+	done.crowd = pace.crowd
 	return done, explain(err)
 }
 
-// Hosts that leave together share a few calls a second, and each attempt needs two
-// in a row with no other host's change between them. So the span over which they
-// spread their attempts grows to one that gives a full record room.
-const (
-	firstSpread  = time.Second
-	widestSpread = 20 * time.Second
-)
-
-// pause is the wait before the next attempt. It leaves time for another.
-func pause(env *drain.Env, failures int, chance float64) time.Duration {
-	spread := min(firstSpread<<min(failures-1, 8), widestSpread)
-	if env.Host != nil && !env.Host.Deadline().IsZero() {
-		spread = min(spread, max(time.Until(env.Host.Deadline())/2, firstSpread))
+func countValues(sets []types.ResourceRecordSet) (n int) {
+	for _, set := range sets {
+		n += len(set.ResourceRecords)
 	}
-	return time.Duration(chance * float64(spread))
+	return n
 }
+
+func zoneGone(err error) bool { return cloud.Code(err) == "NoSuchHostedZone" }
 
 // refusal returns why Route 53 refused a batch, from either shape of its error.
 func refusal(err error) string {
@@ -169,8 +171,8 @@ func refusal(err error) string {
 	}
 }
 
-// outrun reports whether a batch was refused only because the set had changed.
-func outrun(err error) bool {
+// conflict reports whether a batch was refused only because the set had changed.
+func conflict(err error) bool {
 	why := refusal(err)
 	return strings.Contains(why, "but it was not found") || strings.Contains(why, "do not match the current values") ||
 		strings.Contains(why, "but it already exists")

@@ -31,7 +31,7 @@ type removal struct {
 	Removed  time.Time                 `json:"removed,omitzero"`
 	InSync   time.Time                 `json:"in_sync,omitzero"`
 
-	crowded bool
+	crowd
 }
 
 // Run implements drain.Step.
@@ -40,28 +40,48 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	if err != nil {
 		return err
 	}
-	if len(r.Sets) == 0 {
-		if r.Entry, err = s.Entry(env); err != nil {
+	registered, err := drain.LoadEntry[registration](env)
+	if err != nil {
+		return err
+	}
+	// Today's value comes first, then any that Enter has not yet replaced.
+	var entries []Entry
+	today, noValue := s.Entry(env)
+	if len(r.Sets) > 0 {
+		today, noValue = r.Entry, nil
+	}
+	if noValue == nil {
+		entries = []Entry{today}
+	}
+	if entries = append(entries, s.outdated(env, registered, today)...); len(entries) == 0 {
+		return noValue
+	}
+	for _, entry := range entries {
+		if len(r.Sets) == 0 || entry == r.Entry {
+			r.Entry = entry
+			err = r.remove(ctx, env, registered.setsOf(entry))
+		} else {
+			err = entry.replace(ctx, env, Entry{})
+		}
+		if err != nil && (entry == today || !zoneGone(err)) {
 			return err
 		}
 	}
-	if err := r.remove(ctx, env); err != nil {
-		return fmt.Errorf("remove %s from %s: %w", r.Entry.Value, r.Entry, err)
-	}
+	drain.ForgetEntry(env) // the address may be another host's by the time this one is back
 	if len(r.Sets) == 0 {
-		env.Say("%s was not in %s", r.Entry.Value, r.Entry)
+		env.Say("%s was not in %s", entries[0].Value, entries[0])
 		return nil
 	}
 	return r.await(ctx, env)
 }
 
 // remove takes the value out, and leaves r.Sets empty if this drain never did.
-func (r *removal) remove(ctx context.Context, env *drain.Env) error {
+func (r *removal) remove(ctx context.Context, env *drain.Env, known []types.ResourceRecordSet) error {
 	begunEarlier := len(r.Sets) > 0
-	done, err := r.Entry.update(ctx, env, func(sets []types.ResourceRecordSet) (changes []types.Change, err error) {
+	done, err := r.Entry.update(ctx, env, known, func(sets []types.ResourceRecordSet) (changes []types.Change, err error) {
 		var held []types.ResourceRecordSet
 		for _, set := range r.Entry.holders(sets) {
-			changes = append(changes, swap(set, slices.DeleteFunc(slices.Clone(set.ResourceRecords), r.Entry.is))...)
+			changes = append(changes, swap(set, r.Entry.without(set))...)
 			set.ResourceRecords = []types.ResourceRecord{set.ResourceRecords[slices.IndexFunc(set.ResourceRecords, r.Entry.is)]}
 			held = append(held, set)
 		}
@@ -71,6 +91,9 @@ func (r *removal) remove(ctx context.Context, env *drain.Env) error {
 		*r = removal{Entry: r.Entry, Sets: held}
 		return changes, drain.Save(env, r)
 	})
+	if err != nil {
+		err = fmt.Errorf("remove %s from %s: %w", r.Entry.Value, r.Entry, err)
+	}
 	if !begunEarlier && !done.mayHaveWorked {
 		r.Sets = nil
 		drain.Forget(env)
@@ -79,7 +102,7 @@ func (r *removal) remove(ctx context.Context, env *drain.Env) error {
 	if err != nil || !r.Removed.IsZero() {
 		return err
 	}
-	r.Removed, r.crowded = time.Now(), done.jostled > 2
+	r.Removed, r.crowd = time.Now(), done.crowd
 	if done.change != nil {
 		r.ChangeID = aws.ToString(done.change.Id)
 		if done.change.Status == types.ChangeStatusInsync {
@@ -116,21 +139,20 @@ func (r *removal) await(ctx context.Context, env *drain.Env) error {
 	return nil
 }
 
-// propagated waits until Route 53's servers have the change, or ctx ends. In a
-// crowd it asks rarely, since hosts that still have to leave need the calls more.
+// propagated waits until Route 53's servers have the change, or ctx ends. In a crowd
+// it waits the usual time instead of asking, since hosts that still have to leave need the calls.
 func (r *removal) propagated(ctx context.Context, env *drain.Env) bool {
 	client := route53.NewFromConfig(env.AWS)
-	polling := when.Backoff{First: 500 * time.Millisecond, Limit: 10 * time.Second}
-	if r.crowded {
-		polling = when.Backoff{First: usualPropagation / 2, Limit: usualPropagation / 2}
-	}
-	for polls := 1; r.ChangeID != ""; polls++ {
+	first := max(500*time.Millisecond, time.Duration(r.hosts)*turn/2) // a crowd may yet come to a large record
+	polling := when.Backoff{First: first, Limit: max(first, 10*time.Second)}
+	for polls := 1; r.ChangeID != "" && !r.crowded; polls++ {
 		if !polling.Sleep(ctx, polls) {
 			return false
 		}
 		callCtx, cancel := context.WithTimeout(ctx, cloud.CallTimeout)
 		out, err := client.GetChange(callCtx, &route53.GetChangeInput{Id: &r.ChangeID})
 		cancel()
+		r.crowded = rateLimited(err)
 		if cloud.Permanent(err) {
 			env.Log.Warn("cannot follow the DNS change, so waiting the usual time", zap.Error(cloud.Explain(err)))
 			break
