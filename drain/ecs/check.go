@@ -2,8 +2,10 @@ package ecs
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
@@ -12,6 +14,7 @@ import (
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
+	"github.com/lastcalld/lastcall/drain/internal/awsstep"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
@@ -31,7 +34,7 @@ func (s *Step) Check(ctx context.Context, env *drain.Env) []finding.Finding {
 		return []finding.Finding{finding.Fail("the step says cluster: %s, but this instance is in %s; correct the step and its IAM policy", s.Cluster, self.clusterName())}
 	}
 	c := cluster{ecs.NewFromConfig(env.AWS), self}
-	return append([]finding.Finding{c.checkStatus(ctx, env.AWS.Region)}, c.checkTasks(ctx, env.AWS.Region, tasks)...)
+	return append([]finding.Finding{c.checkStatus(ctx, env.AWS.Region)}, s.checkTasks(ctx, env, c, tasks)...)
 }
 
 func (c cluster) checkStatus(ctx context.Context, region string) finding.Finding {
@@ -47,28 +50,56 @@ func (c cluster) checkStatus(ctx context.Context, region string) finding.Finding
 	}
 }
 
-// checkTasks names what DRAINING alone will never move.
-func (c cluster) checkTasks(ctx context.Context, region string, tasks []task) (findings []finding.Finding) {
-	serviceOf, err := c.services(ctx, tasks)
+// checkTasks names what DRAINING alone will never move, and what cannot stop in time.
+func (s *Step) checkTasks(ctx context.Context, env *drain.Env, c cluster, tasks []task) (findings []finding.Finding) {
+	profiles, err := s.profiles(ctx, env.AWS, c, tasks)
 	if err != nil {
 		return []finding.Finding{finding.Unreadable("this instance's tasks", err)}
 	}
-	stuck := map[string]bool{}
-	for _, service := range serviceOf {
-		if limits := service.DeploymentConfiguration; limits != nil && !isDaemon(service) &&
-			aws.ToInt32(limits.MinimumHealthyPercent) >= 100 && aws.ToInt32(limits.MaximumPercent) == 100 {
-			stuck[aws.ToString(service.ServiceName)] = true
+	standalone, cordon := 0, awsstep.SpotCordon
+	slowest := map[string]profile{} // a service's tasks differ during a deployment
+	for _, p := range profiles {
+		if p.service.ServiceName == nil {
+			standalone++
+		}
+		if p.daemon() {
+			cordon = awsstep.SpotCordon - daemonLead
+		}
+		if p.lead() >= slowest[p.name].lead() {
+			slowest[p.name] = p
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(stuck)) {
-		findings = append(findings, finding.Warn("service %s may run neither more nor fewer tasks than it does, so ECS cannot move one off this instance", name).
-			FixWith("aws ecs update-service %s --service %s --deployment-configuration minimumHealthyPercent=100,maximumPercent=200", c.flags(region), words.Quote(name)))
+	for _, name := range slices.Sorted(maps.Keys(slowest)) {
+		p := slowest[name]
+		if limits := p.service.DeploymentConfiguration; limits != nil && !p.daemon() &&
+			aws.ToInt32(limits.MinimumHealthyPercent) >= 100 && aws.ToInt32(limits.MaximumPercent) == 100 {
+			findings = append(findings, finding.Warn("%s may run neither more nor fewer tasks than it does, so ECS cannot move one off this instance", name).
+				FixWith("aws ecs update-service %s --service %s --deployment-configuration minimumHealthyPercent=100,maximumPercent=200",
+					c.flags(env.AWS.Region), words.Quote(aws.ToString(p.service.ServiceName))))
+		}
+		findings = append(findings, p.checkLead(env, cordon))
 	}
-	if standalone := len(tasks) - len(serviceOf); standalone > 0 {
-		findings = append(findings, finding.Pass("a drain waits for %s, and stops any that is left %s before its time is up",
-			words.Count(standalone, "standalone task"), stopLead))
+	if standalone > 0 {
+		findings = append(findings, finding.Pass("a drain waits for %s, and stops any that is left in time for its deadline", words.Count(standalone, "standalone task")))
 	}
 	return findings
+}
+
+// checkLead says whether a task can stop within what a Spot notice leaves for it.
+func (p profile) checkLead(env *drain.Env, cordon time.Duration) finding.Finding {
+	sum := fmt.Sprintf("%s needs %s to stop (deregistration delay %s, stop timeout %s, and %s for ECS)", p.name, p.lead(), p.delay, p.stopTimeout, relayTime)
+	switch {
+	case p.lead() <= cordon:
+		return finding.Pass("%s, which fits in a Spot notice", sum)
+	case env.Instance.OnDemand:
+		return finding.Pass("%s; this instance is On-Demand, so no Spot notice cuts that short", sum)
+	}
+	late := finding.Warn("%s, and a Spot notice leaves it %s: it may be lost before it has shut down", sum, cordon)
+	if room := cordon - p.stopTimeout - relayTime; room > 0 {
+		return late.FixWith("%s", awsstep.SetAttributeCommand(env.AWS.Region, p.targetGroup, awsstep.DelayAttribute, fmt.Sprint(min(room, 30*time.Second).Seconds())))
+	}
+	late.Message += "; lower its stopTimeout"
+	return late
 }
 
 func (c cluster) flags(region string) string {

@@ -72,39 +72,33 @@ func (c cluster) setStatus(ctx context.Context, status types.ContainerInstanceSt
 	return mayHaveWorked && refused == nil, err
 }
 
-// services returns the service of each task that has one, by the task's ARN.
-func (c cluster) services(ctx context.Context, tasks []task) (map[string]types.Service, error) {
-	arns := make([]string, len(tasks))
-	for i, t := range tasks {
-		arns[i] = t.ARN
-	}
-	tasksOf := map[string][]string{}
+func (c cluster) describeTasks(ctx context.Context, arns []string) (tasks []types.Task, err error) {
 	for batch := range slices.Chunk(arns, tasksPerCall) {
 		out, err := cloud.Retry(ctx, c.client.DescribeTasks, &ecs.DescribeTasksInput{Cluster: &c.self.Cluster, Tasks: batch})
 		if err != nil {
-			return nil, err
+			return tasks, err
 		}
-		for _, t := range out.Tasks {
-			if name, ok := strings.CutPrefix(aws.ToString(t.Group), "service:"); ok {
-				tasksOf[name] = append(tasksOf[name], aws.ToString(t.TaskArn))
-			}
-		}
+		tasks = append(tasks, out.Tasks...)
 	}
-	serviceOf := map[string]types.Service{}
-	for batch := range slices.Chunk(slices.Sorted(maps.Keys(tasksOf)), servicesPerCall) {
-		out, err := cloud.Retry(ctx, c.client.DescribeServices, &ecs.DescribeServicesInput{Cluster: &c.self.Cluster, Services: batch})
-		if err != nil {
-			return nil, err
-		}
-		for _, service := range out.Services {
-			for _, arn := range tasksOf[aws.ToString(service.ServiceName)] {
-				serviceOf[arn] = service
-			}
-		}
-	}
-	return serviceOf, nil
+	return tasks, nil
 }
 
-func isDaemon(service types.Service) bool {
-	return service.SchedulingStrategy == types.SchedulingStrategyDaemon
+// describeServices returns the services of these tasks, by name.
+func (c cluster) describeServices(ctx context.Context, tasks []types.Task) (map[string]types.Service, error) {
+	services := map[string]types.Service{}
+	for _, t := range tasks {
+		if name, ok := serviceName(t); ok {
+			services[name] = types.Service{}
+		}
+	}
+	for batch := range slices.Chunk(slices.Sorted(maps.Keys(services)), servicesPerCall) {
+		out, err := cloud.Retry(ctx, c.client.DescribeServices, &ecs.DescribeServicesInput{Cluster: &c.self.Cluster, Services: batch})
+		if err != nil {
+			return services, err
+		}
+		for _, service := range out.Services {
+			services[aws.ToString(service.ServiceName)] = service
+		}
+	}
+	return services, nil
 }

@@ -16,8 +16,12 @@ import (
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
-// pollInterval can be short, as only the local agent is asked.
-const pollInterval = time.Second
+const (
+	// pollInterval can be short, as only the local agent is asked.
+	pollInterval = time.Second
+	// longWait is when a wait for tasks shows as a problem.
+	longWait = 10 * time.Minute
+)
 
 // Run implements drain.Step.
 func (s *Step) Run(ctx context.Context, env *drain.Env) error {
@@ -73,8 +77,8 @@ func (c cluster) drain(ctx context.Context, env *drain.Env) error {
 
 // await returns once every task has stopped.
 func (s *Step) await(ctx context.Context, env *drain.Env, c cluster, did string) error {
-	late := stragglers{cluster: c, env: env, asked: map[string]bool{}}
-	seen := map[string]bool{}
+	late := stragglers{cluster: c, step: s, env: env, asked: map[string]bool{}}
+	seen, began := map[string]bool{}, time.Now()
 	var live []task
 	for {
 		now, err := retryAgent(ctx, s.liveTasks)
@@ -93,7 +97,11 @@ func (s *Step) await(ctx context.Context, env *drain.Env, c cluster, did string)
 			late.stopIfDue(ctx, live)
 			env.Say("%s; %d of %s stopped%s", did, len(seen)-len(live), words.Count(len(seen), "task"), late.summary())
 			if len(live) == 0 {
-				return nil
+				return late.cutOff(ctx)
+			}
+			if time.Since(began) >= longWait {
+				env.Problem(fmt.Errorf("has waited over %.0f minutes for %s to stop; see aws ecs list-tasks --cluster %s --container-instance %s",
+					longWait.Minutes(), words.Count(len(live), "ECS task"), c.self.clusterName(), lastPart(c.self.ARN)))
 			}
 		}
 		if !when.Sleep(ctx, pollInterval) {

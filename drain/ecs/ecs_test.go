@@ -35,7 +35,8 @@ func play(t *testing.T, story func(*scene)) {
 	synctest.Test(t, func(t *testing.T) {
 		host := faketest.Standard(t)
 		s := &scene{Host: host, t: t, ecs: host.JoinCluster("prod"), start: time.Now()}
-		s.step = &Step{AgentURL: host.Endpoint, agentClient: host.Client()}
+		s.step = Type.New().(*Step)
+		s.step.AgentURL, s.step.agentClient = host.Endpoint, host.Client()
 		s.env, s.drain = draintest.NewEnv(t, host.Identity(), host.AWS)
 		s.drain.Ends = s.start.Add(85 * time.Second)
 		story(s)
@@ -82,8 +83,8 @@ func TestWaitsUntilTasksHaveReallyStopped(t *testing.T) {
 		s.ecs.RunTask(fake.TaskOptions{Service: "web", MoveAfter: 5 * time.Second, StopTakes: 25 * time.Second})
 		s.ecs.EndTask(s.ecs.RunTask(fake.TaskOptions{}))
 		s.wantRun("set to DRAINING in prod; 1 of 1 task stopped")
-		if took, calls := time.Since(s.start), s.Cloud.Count("ecs"); took < 30*time.Second || took > 31*time.Second || calls != 2 {
-			s.t.Errorf("took %s and %d calls to ECS, want the task's 30s and 2 calls", took, calls)
+		if took, calls := time.Since(s.start), s.Cloud.Count("ecs"); took < 30*time.Second || took > 31*time.Second || calls != 5 {
+			s.t.Errorf("took %s and %d calls to ECS, want the task's 30s and 5 calls, none of them a poll", took, calls)
 		}
 		s.wantRestored()
 	})

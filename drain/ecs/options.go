@@ -15,12 +15,12 @@ import (
 	"github.com/lastcalld/lastcall/drain"
 )
 
-// Type is the step type "ecs".
+// Type is the step type "ecs". It has no default timeout, since a task may rightly run
+// for as long as the drain allows.
 var Type = drain.Type{
-	Name:    "ecs",
-	Phase:   drain.Cordon,
-	Timeout: time.Hour, // what ECS's own managed draining allows
-	New:     func() drain.Step { return &Step{AgentURL: "http://localhost:51678"} },
+	Name:  "ecs",
+	Phase: drain.Cordon,
+	New:   func() drain.Step { return &Step{AgentURL: "http://localhost:51678", StopTimeout: 30 * time.Second} },
 }
 
 // A Step holds the options of an "ecs" step.
@@ -29,6 +29,8 @@ type Step struct {
 	AgentURL string `mapstructure:"agent_url"`
 	// Cluster only narrows the IAM policy: the agent says which cluster this is.
 	Cluster string `mapstructure:"cluster"`
+	// StopTimeout is the agent's ECS_CONTAINER_STOP_TIMEOUT, which no API tells.
+	StopTimeout time.Duration `mapstructure:"stop_timeout"`
 
 	agentClient *http.Client // nil, except under simulated time
 }
@@ -60,5 +62,7 @@ func (s *Step) Permissions() []cloud.Permission {
 		allow("container-instance", "ecs:DescribeContainerInstances", "ecs:UpdateContainerInstancesState"),
 		allow("task", "ecs:DescribeTasks", "ecs:StopTask"),
 		allow("service", "ecs:DescribeServices"),
+		// AWS scopes neither of these to a resource.
+		{Actions: []string{"ecs:DescribeTaskDefinition", "elasticloadbalancing:DescribeTargetGroupAttributes"}, Resources: []string{"*"}},
 	}
 }

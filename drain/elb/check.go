@@ -4,21 +4,17 @@ import (
 	"context"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/drain/internal/awsstep"
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
-const delayAttribute = "deregistration_delay.timeout_seconds"
-
 // Check implements drain.Step.
 func (s *Step) Check(ctx context.Context, env *drain.Env) (findings []finding.Finding) {
-	arns, err := s.targetGroups(ctx, env)
+	arns, _, err := s.targetGroups(ctx, env)
 	if err != nil {
 		return []finding.Finding{finding.Unreadable("the target groups", err)}
 	}
@@ -39,23 +35,28 @@ func (s *Step) Check(ctx context.Context, env *drain.Env) (findings []finding.Fi
 		default:
 			findings = append(findings, finding.Pass("this instance is in %s on %s", name, ports(registered)))
 		}
-		findings = append(findings, checkDelay(ctx, env, client, arn))
+		findings = append(findings, checkDeregistration(ctx, env, client, arn)...)
 	}
 	return findings
 }
 
-func checkDelay(ctx context.Context, env *drain.Env, client *elb.Client, arn string) finding.Finding {
+func checkDeregistration(ctx context.Context, env *drain.Env, client *elb.Client, arn string) []finding.Finding {
 	name := "target group " + shortName(arn)
-	out, err := cloud.Retry(ctx, client.DescribeTargetGroupAttributes, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
+	settings, err := awsstep.ReadDeregistration(ctx, client, arn)
 	if err != nil {
-		return finding.Unreadable("the deregistration delay of "+name, err)
+		return []finding.Finding{finding.Unreadable("the deregistration delay of "+name, err)}
 	}
-	var delay time.Duration
-	for _, attribute := range out.Attributes {
-		if aws.ToString(attribute.Key) == delayAttribute {
-			delay, _ = time.ParseDuration(aws.ToString(attribute.Value) + "s")
-		}
+	findings := []finding.Finding{checkDelay(env, arn, settings.Delay)}
+	if settings.KeepsConnections {
+		findings = append(findings, finding.Warn("%s is a Network Load Balancer's, without connection termination: "+
+			"open connections still bring requests after the delay, until the service is stopped under them", name).
+			FixWith("%s", awsstep.SetAttributeCommand(env.AWS.Region, arn, awsstep.TerminationAttribute, "true")))
 	}
+	return findings
+}
+
+func checkDelay(env *drain.Env, arn string, delay time.Duration) finding.Finding {
+	name := "target group " + shortName(arn)
 	switch {
 	case delay <= awsstep.SpotCordon:
 		return finding.Pass("%s drains connections for %s, which fits in a Spot notice", name, delay)
@@ -64,6 +65,5 @@ func checkDelay(ctx context.Context, env *drain.Env, client *elb.Client, arn str
 	}
 	return finding.Warn("%s drains connections for %s, and the two minutes of a Spot notice leave %s for cordon: longer requests will be cut off",
 		name, delay, awsstep.SpotCordon).
-		FixWith("aws elbv2 modify-target-group-attributes --region %s --target-group-arn %s --attributes Key=%s,Value=60",
-			words.Quote(env.AWS.Region), words.Quote(arn), delayAttribute)
+		FixWith("%s", awsstep.SetAttributeCommand(env.AWS.Region, arn, awsstep.DelayAttribute, "60"))
 }

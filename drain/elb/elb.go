@@ -36,7 +36,7 @@ type departure struct {
 
 	mu     sync.Mutex
 	record record
-	lines  []string // one for each target group
+	lines  []string // one for each target group, and one for what is not covered
 }
 
 // Run implements drain.Step.
@@ -45,22 +45,24 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	if err != nil {
 		return err
 	}
-	arns, err := s.targetGroups(ctx, env)
+	arns, uncovered, err := s.targetGroups(ctx, env)
 	if err != nil {
 		return err
-	}
-	if len(arns) == 0 {
-		env.Say(noTargetGroups)
-		return nil
 	}
 	if saved.Targets == nil {
 		saved.Targets = map[string][]types.TargetDescription{}
 	}
-	d := &departure{env: env, client: elb.NewFromConfig(env.AWS), record: saved, lines: make([]string, len(arns))}
+	d := &departure{env: env, client: elb.NewFromConfig(env.AWS), record: saved, lines: make([]string, len(arns)+1)}
+	if len(uncovered) > 0 {
+		d.say(len(arns), "not covered, so traffic may still come from "+strings.Join(uncovered, " and "))
+	} else if len(arns) == 0 {
+		env.Say(noTargetGroups)
+	}
 	errs := make([]error, len(arns))
 	var all sync.WaitGroup
 	for i, arn := range arns {
 		all.Go(func() {
+			defer env.Recover()
 			if err := d.leave(ctx, arn, func(line string) { d.say(i, shortName(arn)+": "+line) }); err != nil {
 				errs[i] = fmt.Errorf("target group %s: %w", shortName(arn), err)
 			}
@@ -91,7 +93,7 @@ func (d *departure) leave(ctx context.Context, arn string, say func(string)) err
 	say(did + ", waiting for connections to drain")
 	switch err := d.await(ctx, arn, append(registered, draining...)); {
 	case err == nil:
-		say(did + ", connections drained")
+		say(did + ", " + d.connections(ctx, arn))
 	case ctx.Err() != nil:
 		say(did + ", time ran out while connections were draining")
 		return awsstep.Interrupted(ctx)
@@ -99,6 +101,20 @@ func (d *departure) leave(ctx context.Context, arn string, say func(string)) err
 		return err
 	}
 	return nil
+}
+
+// connections says what has become of the connections once the targets have left.
+func (d *departure) connections(ctx context.Context, arn string) string {
+	ctx, cancel := context.WithTimeout(ctx, cloud.CallTimeout)
+	defer cancel()
+	switch settings, err := awsstep.ReadDeregistration(ctx, d.client, arn); {
+	case err != nil:
+		return "waited out the deregistration delay"
+	case settings.KeepsConnections:
+		return "waited out the deregistration delay, but this Network Load Balancer leaves connections open"
+	default:
+		return "connections drained"
+	}
 }
 
 // deregister removes targets, and returns all that this drain has removed from

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/draintest"
@@ -181,12 +184,13 @@ func TestCheckReadsOnlyAndDoesTheArithmetic(t *testing.T) {
 		delay   time.Duration
 		arrange func(*scene)
 	}{
-		"ok target group web drains connections for 1m0s":   {time.Minute, func(*scene) {}},
-		"Key=deregistration_delay.timeout_seconds,Value=60": {5 * time.Minute, func(*scene) {}},
-		"this instance is On-Demand":                        {5 * time.Minute, func(s *scene) { s.env.Instance.OnDemand = true }},
-		"warning this instance is not registered":           {time.Minute, func(s *scene) { s.env.Instance.ID = "i-other" }},
-		"failure cannot read target group gone":             {time.Minute, func(s *scene) { s.step.TargetGroupARNs = []string{missingARN} }},
-		"lastcall iam-policy}":                              {time.Minute, func(s *scene) { s.Cloud.Inject(fake.Fault{Kind: fake.Deny}) }},
+		"ok target group web drains connections for 1m0s":                    {time.Minute, func(*scene) {}},
+		"Key=deregistration_delay.timeout_seconds,Value=60":                  {5 * time.Minute, func(*scene) {}},
+		"this instance is On-Demand":                                         {5 * time.Minute, func(s *scene) { s.env.Instance.OnDemand = true }},
+		"warning this instance is not registered":                            {time.Minute, func(s *scene) { s.env.Instance.ID = "i-other" }},
+		"failure cannot read target group gone":                              {time.Minute, func(s *scene) { s.step.TargetGroupARNs = []string{missingARN} }},
+		"Key=deregistration_delay.connection_termination.enabled,Value=true": {time.Minute, func(s *scene) { s.behindNLB(false) }},
+		"lastcall iam-policy}":                                               {time.Minute, func(s *scene) { s.Cloud.Inject(fake.Fault{Kind: fake.Deny}) }},
 	} {
 		t.Run(want, func(t *testing.T) {
 			play(t, c.delay, func(s *scene) {
@@ -205,4 +209,36 @@ func TestALoadBalancersARNIsRefused(t *testing.T) {
 	if err := step.Validate(); err == nil || !strings.HasPrefix(err.Error(), "target_group_arns: ") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v, want one error that names the key", err)
 	}
+}
+
+func (s *scene) behindNLB(endConnections bool) {
+	tcp := s.Cloud.AddTargetGroup(fake.TargetGroupOptions{Name: "tcp", Delay: time.Second, Network: true, EndConnections: endConnections})
+	tcp.Register(s.ID())
+	s.step.TargetGroupARNs = []string{tcp.ARN()}
+}
+
+func TestAnNLBsConnectionsAreCalledDrainedOnlyIfItEndsThem(t *testing.T) {
+	play(t, time.Second, func(s *scene) {
+		s.behindNLB(false)
+		s.wantRun("tcp: deregistered port 80, waited out the deregistration delay, but this Network Load Balancer leaves connections open")
+		s.behindNLB(true)
+		s.wantRun("tcp: deregistered port 80, connections drained")
+	})
+}
+
+func TestTheReportNamesBalancersThatAreNotCovered(t *testing.T) {
+	play(t, time.Second, func(s *scene) {
+		s.env.Instance = s.Cloud.AddGroup(fake.GroupOptions{Name: "old", ClassicBalancers: []string{"front"}}).Launch(fake.InstanceOptions{}).Identity()
+		s.wantRun("not covered, so traffic may still come from Classic Load Balancer front")
+	})
+}
+
+func TestAPanicInOneTargetGroupFailsOnlyTheStep(t *testing.T) {
+	play(t, time.Second, func(s *scene) {
+		s.step.TargetGroupARNs = []string{s.web.ARN()}
+		s.env.AWS.HTTPClient = smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) { panic("a bug") })
+		if _ = s.run(); s.drain.Told().Panic == nil {
+			s.t.Error("the drain was not told")
+		}
+	})
 }

@@ -17,9 +17,9 @@ import (
 const noTargetGroups = "found no target groups: this instance is in no Auto Scaling group that has one, and target_group_arns is not set"
 
 // targetGroups returns the configured target groups, or else those of the
-// instance's Auto Scaling group.
-func (s *Step) targetGroups(ctx context.Context, env *drain.Env) ([]string, error) {
-	arns := s.TargetGroupARNs
+// instance's Auto Scaling group. It then also names the group's balancers of other kinds.
+func (s *Step) targetGroups(ctx context.Context, env *drain.Env) (arns, uncovered []string, err error) {
+	arns = s.TargetGroupARNs
 	if len(arns) == 0 {
 		scaling, name := hooks.New(env.AWS, env.Instance.ID), env.Instance.Group
 		err := cloud.RetryFunc(ctx, func(ctx context.Context) error {
@@ -30,14 +30,14 @@ func (s *Step) targetGroups(ctx context.Context, env *drain.Env) ([]string, erro
 				}
 			}
 			group, err := scaling.Group(ctx, name)
-			arns = group.TargetGroupARNs
+			arns, uncovered = group.TargetGroupARNs, group.OtherBalancers
 			return err
 		})
 		if err != nil {
-			return nil, fmt.Errorf("find the Auto Scaling group's target groups: %w", err)
+			return nil, nil, fmt.Errorf("find the Auto Scaling group's target groups: %w", err)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(arns))), nil
+	return slices.Compact(slices.Sorted(slices.Values(arns))), uncovered, nil
 }
 
 // ownTargets lists this instance's targets in a target group, on every port. They
