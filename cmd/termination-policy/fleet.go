@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -14,10 +16,15 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cmd/termination-policy/policy"
 )
 
-// maxSummary is many times the size of a real one.
-const maxSummary = 16 << 10
+const (
+	// maxSummary is many times the size of a real one.
+	maxSummary = 16 << 10
+	// membersPerPage keeps EC2's answer well within the function's time.
+	membersPerPage = 200
+)
 
 // A fleet is the real EC2 and the real agents.
 type fleet struct {
@@ -33,19 +40,44 @@ func (f fleet) find(ctx context.Context, ids []string) (map[string]string, error
 	addresses := map[string]string{}
 	in := &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: new("instance-id"), Values: ids}}}
 	for {
-		out, err := cloud.Retry(ctx, f.ec2.DescribeInstances, in)
-		if err != nil {
+		page, next, err := f.describe(ctx, in)
+		for _, member := range page {
+			addresses[member.InstanceID] = member.Address
+		}
+		if in.NextToken = &next; err != nil || next == "" {
 			return addresses, err
 		}
-		for _, reservation := range out.Reservations {
-			for _, instance := range reservation.Instances {
-				addresses[aws.ToString(instance.InstanceId)] = aws.ToString(instance.PrivateIpAddress)
+	}
+}
+
+// members goes by the tag that Auto Scaling gives its instances, which needs no further permission.
+func (f fleet) members(ctx context.Context, group, token string) ([]policy.Member, string, error) {
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(group)
+	in := &ec2.DescribeInstancesInput{MaxResults: aws.Int32(membersPerPage), Filters: []types.Filter{
+		{Name: new("tag:aws:autoscaling:groupName"), Values: []string{literal}},
+		{Name: new("instance-state-name"), Values: []string{"running"}},
+	}}
+	if token != "" {
+		in.NextToken = &token
+	}
+	return f.describe(ctx, in)
+}
+
+func (f fleet) describe(ctx context.Context, in *ec2.DescribeInstancesInput) (page []policy.Member, next string, err error) {
+	out, err := cloud.Retry(ctx, f.ec2.DescribeInstances, in)
+	if err != nil {
+		return nil, "", err
+	}
+	for _, reservation := range out.Reservations {
+		for _, instance := range reservation.Instances {
+			member := policy.Member{Address: cmp.Or(aws.ToString(instance.PrivateIpAddress), aws.ToString(instance.Ipv6Address))}
+			member.InstanceID, member.InstanceMarketOption = aws.ToString(instance.InstanceId), cmp.Or(string(instance.InstanceLifecycle), "on-demand")
+			if member.Address != "" {
+				page = append(page, member)
 			}
 		}
-		if in.NextToken = out.NextToken; aws.ToString(in.NextToken) == "" {
-			return addresses, nil
-		}
 	}
+	return page, aws.ToString(out.NextToken), nil
 }
 
 func (f fleet) ask(ctx context.Context, address string) (summary api.Summary, err error) {

@@ -43,7 +43,7 @@ func newHandler() (handler, error) {
 		return handler{}, err
 	}
 	f := fleet{ec2.NewFromConfig(session.AWS("")), port, &http.Transport{DisableKeepAlives: true}}
-	return handler{&policy.Policy{Find: f.find, Ask: f.ask}, slog.New(slog.NewJSONHandler(os.Stdout, nil))}, nil
+	return handler{&policy.Policy{Find: f.find, Ask: f.ask, Members: f.members}, slog.New(slog.NewJSONHandler(os.Stdout, nil))}, nil
 }
 
 // Invoke implements lambda.Handler. It takes the request undecoded so that
@@ -57,7 +57,8 @@ func (h handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	}
 	choice := h.policy.Choose(ctx, req)
 	log := h.log.With("group", req.AutoScalingGroupName, "cause", req.Cause, "candidates", len(req.Instances),
-		"idle", choice.Idle, "busy", choice.Busy, "unknown", len(req.Instances)-choice.Idle-choice.Busy, "chosen", len(choice.InstanceIDs))
+		"idle", choice.Idle, "busy", choice.Busy, "unknown", len(req.Instances)-choice.Idle-choice.Busy,
+		"chosen", len(choice.InstanceIDs), "others", choice.Others)
 	if choice.Err != nil {
 		log.Warn("chose instances, counting the unknown as busy", "error", choice.Err)
 	} else {

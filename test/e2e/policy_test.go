@@ -51,6 +51,12 @@ func (l *lambdaHost) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 			}
 		}
 		fmt.Fprint(w, "</instancesSet></item></reservationSet></DescribeInstancesResponse>")
+	case req.FormValue("Filter.1.Name") == "tag:aws:autoscaling:groupName" && req.FormValue("Filter.1.Value.1") == "workers":
+		fmt.Fprint(w, "<DescribeInstancesResponse><reservationSet><item><instancesSet>")
+		for id, address := range l.addresses {
+			fmt.Fprintf(w, "<item><instanceId>%s</instanceId><privateIpAddress>%s</privateIpAddress><instanceLifecycle>spot</instanceLifecycle></item>", id, address)
+		}
+		fmt.Fprint(w, "</instancesSet></item></reservationSet></DescribeInstancesResponse>")
 	default:
 		w.WriteHeader(http.StatusBadRequest)
 	}
@@ -108,13 +114,14 @@ func TestTheTerminationPolicyNamesOnlyIdleDaemons(t *testing.T) {
 	}
 	busy.StartCommand(function)
 
+	notIdle := func(id string) bool { return id != idle.ID() && id != atRisk.ID() }
 	// On a loaded machine an agent can be too slow to count, and the group asks again.
 	expect := func(want ...string) {
 		t.Helper()
 		slices.Sort(want)
 		busy.Eventually(fmt.Sprint("the choice ", want), func() bool {
 			got := host.invoke(t, candidates)
-			if slices.ContainsFunc(got, func(id string) bool { return id != idle.ID() && id != atRisk.ID() }) {
+			if slices.ContainsFunc(got, notIdle) {
 				t.Fatalf("chose %q", got)
 			}
 			return slices.Equal(got, want)
@@ -125,13 +132,16 @@ func TestTheTerminationPolicyNamesOnlyIdleDaemons(t *testing.T) {
 	atRisk.WaitStatus("the rebalance notice", func(s api.Status) bool { return s.AtRisk })
 	expect(atRisk.ID())
 
-	// Waiting for each of these would take half a minute.
+	// The group offers only its fullest zone.
 	candidates = []string{busy.ID()}
+	expect(idle.ID(), atRisk.ID())
+
+	// Waiting for each of these would take half a minute.
 	for i := range 29_999 {
 		candidates = append(candidates, fmt.Sprintf("i-%017d", i))
 	}
 	start := time.Now()
-	if got := host.invoke(t, candidates); len(got) > 0 {
+	if got := host.invoke(t, candidates); slices.ContainsFunc(got, notIdle) {
 		t.Errorf("chose %q from silent and busy instances", got)
 	}
 	t.Logf("30,000 candidates took %s", time.Since(start))

@@ -4,6 +4,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -60,11 +61,19 @@ type Candidate struct {
 	InstanceID string `json:"InstanceId"`
 }
 
+// A Member is any instance of a group.
+type Member struct {
+	Candidate
+	Address string
+}
+
 // A Choice is the reply to Auto Scaling, and how it came about.
 type Choice struct {
 	InstanceIDs []string
 	Idle        int `json:"-"`
 	Busy        int `json:"-"`
+	// Others counts the chosen instances that were not offered.
+	Others int `json:"-"`
 	// Err is one of the look-ups or questions that failed, if any did.
 	Err error `json:"-"`
 }
@@ -75,18 +84,77 @@ type Policy struct {
 	Find func(ctx context.Context, ids []string) (map[string]string, error)
 	// Ask returns the summary of the agent at an address.
 	Ask func(ctx context.Context, address string) (api.Summary, error)
+	// Members returns one page of a group's running instances, and the token of the next.
+	Members func(ctx context.Context, group, token string) (page []Member, next string, err error)
 
 	// An instance keeps its private address for life, so each request can reach
 	// further into a group that is too large to look up in one.
 	addresses sync.Map
+	// nextPages holds, by group, the token at which a listing ran out of time.
+	nextPages sync.Map
 }
 
-// Choose returns idle candidates, with what it has learnt when all have answered
+// Choose returns idle instances, with what it has learnt when all have answered
 // or ctx ends.
 func (p *Policy) Choose(ctx context.Context, req Request) Choice {
 	var choice Choice
+	idle := choice.collect(ctx, p.survey(ctx, req.Instances))
+	choice.Idle, choice.InstanceIDs = len(idle), pick(req, idle)
+	needed := 0
+	for _, capacity := range req.CapacityToTerminate {
+		needed += capacity.Capacity
+	}
+	// A refresh, an age limit or a rebalancing of zones is about the instances that it offers.
+	if req.Cause == "SCALE_IN" && len(idle) < needed {
+		p.chooseOthers(ctx, req, &choice)
+	}
+	return choice
+}
+
+// chooseOthers adds idle instances that were not offered. When zones are uneven the group
+// offers only the fullest, and would otherwise keep idle instances for as long as that
+// one is busy. It keeps to the purchase options asked for, so that the group's mix holds.
+func (p *Policy) chooseOthers(ctx context.Context, req Request, choice *Choice) {
+	offered, options := map[string]bool{}, map[string]bool{}
+	for _, candidate := range req.Instances {
+		offered[candidate.InstanceID] = true
+	}
+	for _, capacity := range req.CapacityToTerminate {
+		options[capacity.key().InstanceMarketOption] = true
+	}
+	saved, _ := p.nextPages.LoadAndDelete(req.AutoScalingGroupName)
+	token, _ := saved.(string)
+	for {
+		page, next, err := p.Members(ctx, req.AutoScalingGroupName, token)
+		var others []Candidate
+		for _, member := range page {
+			if !offered[member.InstanceID] && options[member.key().InstanceMarketOption] {
+				others = append(others, member.Candidate)
+				p.addresses.Store(member.InstanceID, member.Address)
+			}
+		}
+		var found Choice
+		for id, summary := range found.collect(ctx, p.survey(ctx, others)) {
+			if summary.State != api.Waiting { // as in a warm pool, which has the group's tag too
+				choice.InstanceIDs, choice.Others = append(choice.InstanceIDs, id), choice.Others+1
+			}
+		}
+		choice.Err = cmp.Or(choice.Err, err, found.Err)
+		if err == nil {
+			token = next
+		}
+		if ctx.Err() != nil {
+			p.nextPages.Store(req.AutoScalingGroupName, token)
+		}
+		if ctx.Err() != nil || err != nil || token == "" {
+			return
+		}
+	}
+}
+
+// collect returns the idle instances' summaries by id, and notes the other answers.
+func (choice *Choice) collect(ctx context.Context, answers <-chan answer) map[string]api.Summary {
 	idle := map[string]api.Summary{}
-	answers := p.survey(ctx, req.Instances)
 	for more := true; more; {
 		var a answer
 		select {
@@ -104,8 +172,7 @@ func (p *Policy) Choose(ctx context.Context, req Request) Choice {
 			idle[a.InstanceID] = a.Summary
 		}
 	}
-	choice.Idle, choice.InstanceIDs = len(idle), pick(req, idle)
-	return choice
+	return idle
 }
 
 // pick ranks by leaving out, since the group takes the list as a set. In a pool

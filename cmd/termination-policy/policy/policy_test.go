@@ -38,6 +38,8 @@ func byName(lookedUp *atomic.Int64) *policy.Policy {
 			switch kind, _, _ := strings.Cut(id, "-"); kind {
 			case "busy":
 				summary.JobCount = 1
+			case "pooled":
+				summary.State = api.Waiting
 			case "reused":
 				summary.InstanceID = "i-another"
 			case "silent":
@@ -133,6 +135,61 @@ func TestReachesAllOf30000CandidatesOverSeveralRequests(t *testing.T) {
 		}
 		if len(chosen) != 2700 || lookedUp.Load() != 30_000 {
 			t.Errorf("chose %d of 2700 idle instances, after looking up %d of 30000", len(chosen), lookedUp.Load())
+		}
+	})
+}
+
+// withMembers has EC2 list these instances as the group's, two to a page. Those named spot are.
+func withMembers(p *policy.Policy, ids ...string) *policy.Policy {
+	p.Members = func(ctx context.Context, _, token string) (page []policy.Member, next string, err error) {
+		if !when.Sleep(ctx, 300*time.Millisecond) {
+			return nil, "", ctx.Err()
+		}
+		rest := ids[max(slices.Index(ids, token), 0):]
+		if len(rest) > 2 {
+			rest, next = rest[:2], rest[2]
+		}
+		for _, id := range rest {
+			member := policy.Member{Candidate: request("b", 1, id).Instances[0], Address: id}
+			if strings.Contains(id, "spot") {
+				member.InstanceMarketOption = "spot"
+			}
+			page = append(page, member)
+		}
+		return page, next, nil
+	}
+	return p
+}
+
+func TestNamesIdleInstancesOfOtherZonesWhenThoseOfferedAreTooFew(t *testing.T) {
+	for name, c := range map[string]struct {
+		cause, offered string
+		want           []string
+	}{
+		"all that are offered are busy": {"SCALE_IN", "busy-a", []string{"idle-b"}},
+		"the offer is enough":           {"SCALE_IN", "idle-a", []string{"idle-a"}},
+		"a refresh":                     {"INSTANCE_REFRESH", "busy-a", nil},
+		"a rebalancing of zones":        {"REBALANCE", "busy-a", nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				req := request("a", 1, c.offered)
+				req.Cause = c.cause
+				p := withMembers(byName(new(atomic.Int64)), c.offered, "busy-b", "idle-spot", "pooled-b", "idle-b")
+				if got := choose(t, p, req).InstanceIDs; !slices.Equal(got, c.want) {
+					t.Errorf("chose %q, want %q", got, c.want)
+				}
+			})
+		})
+	}
+}
+
+func TestAListingThatRunsOutOfTimeGoesOnAtTheNextRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, req := withMembers(byName(new(atomic.Int64)), strings.Fields("busy-1 busy-2 busy-3 busy-4 busy-5 busy-6 busy-7 busy-8 busy-9 busy-0 idle-b")...), request("a", 1, "busy-a")
+		req.Cause = "SCALE_IN"
+		if first, second := choose(t, p, req).InstanceIDs, choose(t, p, req).InstanceIDs; len(first) > 0 || len(second) != 1 {
+			t.Errorf("chose %q and then %q, want the last page to be reached the second time", first, second)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-// Package fleet takes a whole Auto Scaling group of queue workers through a mass
+// Package fleet takes a whole Auto Scaling group of queue workers in three zones through a mass
 // launch, a scale-in and a rebalance hint, under one shared rate limit. It runs in a
 // testing/synctest bubble.
 package fleet
@@ -74,6 +74,7 @@ type fleet struct {
 	began   time.Time
 	ctx     context.Context
 	queue   *queue
+	group   *fake.Group
 	running sync.WaitGroup
 
 	mu       sync.Mutex
@@ -91,6 +92,7 @@ func Run(ctx context.Context, s Scenario, way Way) Result {
 	account.SetRateLimit("autoscaling", s.Burst, s.Rate)
 	account.Observe(f.observe)
 	group := account.AddGroup(f.groupOptions())
+	f.group = group
 
 	group.SetDesired(s.Size)
 
@@ -128,6 +130,7 @@ func (f *fleet) await(phase Phase) { time.Sleep(-f.since(phase)) }
 
 func (f *fleet) groupOptions() fake.GroupOptions {
 	opts := fake.GroupOptions{CapacityRebalance: true, LaunchDelay: pending, BalancerDrain: f.Terminating, ShutdownDelay: shutdown}
+	opts.Zones = []string{"us-east-1a", "us-east-1b", "us-east-1c"}
 	if f.way.HasAgent() {
 		opts.Hooks = []fake.Hook{{Name: "lastcall", Heartbeat: f.Heartbeat, DefaultResult: "CONTINUE"}}
 	}

@@ -121,9 +121,15 @@ func (f *fleet) terminationPolicy() func([]fake.InstanceState, int) []string {
 			}
 			return api.Summary{}, errors.New("no agent runs")
 		},
+		Members: func(context.Context, string, string) (members []policy.Member, next string, err error) {
+			for _, instance := range f.group.Instances() {
+				members = append(members, policy.Member{Candidate: policy.Candidate{InstanceID: instance.ID()}, Address: instance.ID()})
+			}
+			return members, "", nil
+		},
 	}
 	return func(candidates []fake.InstanceState, excess int) []string {
-		request := policy.Request{CapacityToTerminate: []policy.Capacity{{Capacity: excess}}}
+		request := policy.Request{Cause: "SCALE_IN", CapacityToTerminate: []policy.Capacity{{Capacity: excess}}}
 		for _, candidate := range candidates {
 			request.Instances = append(request.Instances, policy.Candidate{InstanceID: candidate.ID})
 		}
