@@ -19,14 +19,16 @@ func newDoctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "doctor",
 		GroupID: groupSetUp,
-		Short:   "Test this instance's set-up, and change nothing",
+		Short:   "Test this instance's set-up",
 		Long: "Test what a drain will need: IMDS, credentials, the group and its hook, each step, and\n" +
 			"the daemon. What is wrong comes with a command that mends it. A failure exits 1; a\n" +
-			"warning does not.",
-		Example: "  sudo lastcall doctor",
+			"warning does not. Without --write it changes nothing.",
+		Example: "  sudo lastcall doctor --write",
 		Args:    noArguments,
 	}
 	file := configFlag(cmd)
+	var opts doctor.Options
+	cmd.Flags().BoolVar(&opts.Write, "write", false, "also store one small test object for each s3 step, as a drain would")
 	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// What is tested has to be what the daemon uses: its proxy, its endpoints.
@@ -39,11 +41,11 @@ func newDoctor() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		session, err := cloud.Load(cmd.Context())
+		session, err := cloud.LoadForDaemon(cmd.Context())
 		if err != nil {
 			return err
 		}
-		report := doctor.Examine(cmd.Context(), cfg, session)
+		report := doctor.Examine(cmd.Context(), cfg, session, opts)
 		if *asJSON {
 			err = printReply(cmd.OutOrStdout(), report)
 		} else {

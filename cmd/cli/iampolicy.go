@@ -28,14 +28,15 @@ func newIAMPolicy() *cobra.Command {
 	cmd.Flags().StringVar(&opts.Group, "group", "", "allow changes only in the Auto Scaling group of this `name`, which may hold * (default any)")
 	cmd.Flags().BoolVar(&opts.Fleet, "fleet", false, "allow changes in no group, for a Spot Fleet, an EC2 Fleet or a lone instance")
 	cmd.Flags().StringArrayVar(&opts.Queues, "queue", nil, "add what lastcall consume needs for the queue at this `URL`; may be repeated")
+	cmd.Flags().StringArrayVar(&opts.QueueKeys, "queue-kms-key", nil, "let it read a queue that is encrypted with your own key of this `ARN`; may be repeated")
 	cmd.Flags().StringArrayVar(&opts.Checkpoints, "checkpoint", nil, "add what run and consume need for the checkpoints at this `URL`; may be repeated")
 	cmd.Flags().BoolVar(&opts.Terminate, "terminate", false, "add what lastcall drain --terminate needs")
-	cmd.Flags().StringVar(&opts.Partition, "partition", "aws", "the AWS partition's `name`, such as aws-us-gov or aws-cn")
+	cmd.Flags().StringVar(&opts.Partition, "partition", "", "the AWS partition's `name`, such as aws-us-gov (default that of the queues and ARNs, or aws)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := notTogether(cmd, "group", "fleet"); err != nil {
 			return err
 		}
-		if !regexp.MustCompile(`^aws(-[a-z]+)*$`).MatchString(opts.Partition) {
+		if cmd.Flags().Changed("partition") && !regexp.MustCompile(`^aws(-[a-z]+)*$`).MatchString(opts.Partition) {
 			return usageErrorf("--partition: %q is not a partition, such as aws, aws-us-gov or aws-cn", opts.Partition)
 		}
 		// An unset shell variable must not widen the policy to every group.

@@ -1,9 +1,10 @@
 // Package doctor tests an instance's set-up while there is still time to mend it.
-// It only reads.
+// It only reads, unless it is asked to write.
 package doctor
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,9 +33,15 @@ type check struct {
 	run  func(context.Context) findings
 }
 
+// Options are doctor's flags.
+type Options struct {
+	Write bool // steps also make the tests that have to write
+}
+
 // An exam is what has been learnt so far. The checks that learn it run one after
 // another, and the rest only read it.
 type exam struct {
+	Options
 	cfg      config.Config
 	session  *cloud.Session
 	instance cloud.Instance
@@ -45,8 +52,8 @@ type exam struct {
 
 // Examine runs every check. One that others depend on stops them if it fails, so
 // that a single cause gives a single failure.
-func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Report {
-	e := &exam{cfg: cfg, session: session}
+func Examine(ctx context.Context, cfg config.Config, session *cloud.Session, opts Options) Report {
+	e := &exam{Options: opts, cfg: cfg, session: session}
 	var report Report
 	// The basics write to e, so they are waited for. Each is one call that heeds ctx.
 	basic := func(possible bool, name string, run func(context.Context) findings) bool {
@@ -80,16 +87,8 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 		later(knowsGroup, "scaling", e.groupSettings)
 	}
 	for _, spec := range cfg.Steps {
-		later(reachesAWS || len(spec.Permissions()) == 0 && identified, "step "+spec.Name, func(ctx context.Context) findings {
-			found := spec.Check(ctx, &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()})
-			if why := explain.WhyNeverRun(cfg, spec); why != "" {
-				found = append(found, finding.Warn("never runs: %s", why))
-			}
-			for _, warning := range explain.StepWarnings(spec) {
-				found = append(found, finding.Warn("%s", warning))
-			}
-			return found
-		})
+		possible, name := reachesAWS || len(spec.Permissions()) == 0 && identified, "step "+spec.Name
+		later(possible, name, func(ctx context.Context) findings { return e.step(ctx, spec) })
 	}
 	checks = append(checks, probeChecks(cfg)...)
 	later(reachesAWS, "permissions", e.permissions)
@@ -107,6 +106,26 @@ func Examine(ctx context.Context, cfg config.Config, session *cloud.Session) Rep
 	}
 	report.OK = report.count(finding.Failure) == 0
 	return report
+}
+
+func (e *exam) step(ctx context.Context, spec drain.Spec) findings {
+	env := &drain.Env{Instance: e.instance, AWS: e.aws, Log: zap.NewNop()}
+	found := spec.Check(ctx, env)
+	if why := explain.WhyNeverRun(e.cfg, spec); why != "" {
+		found = append(found, finding.Warn("never runs: %s", why))
+	}
+	for _, warning := range explain.StepWarnings(spec) {
+		found = append(found, finding.Warn("%s", warning))
+	}
+	failed := slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Level == finding.Failure })
+	switch writer, writes := spec.Step.(drain.WriteChecker); {
+	case !writes || failed:
+	case e.Write:
+		found = append(found, writer.CheckWrite(ctx, env)...)
+	default:
+		found = append(found, finding.Pass("writing was not tried; doctor --write does that"))
+	}
+	return found
 }
 
 // bounded gives up on a check that is stuck where no context reaches, as on a

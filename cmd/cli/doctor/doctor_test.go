@@ -53,6 +53,8 @@ func TestEachFaultIsOneFindingWithItsFix(t *testing.T) {
 		"inherited, owned":  {group: &fake.GroupOptions{Hooks: ours, ProtectNew: true}, yaml: "protection: {mode: always}"},
 		"left protected":    {group: &fake.GroupOptions{Hooks: ours}, instance: fake.InstanceOptions{Protected: true}, yaml: "protection: {mode: never}", want: `--no-protected-from-scale-in`},
 		"ECS":               {group: &fake.GroupOptions{Hooks: ours, Tags: map[string]string{"AmazonECSManaged": ""}}, want: `warning scaling ECS manages`},
+		"Classic":           {group: &fake.GroupOptions{Hooks: ours, ClassicBalancers: []string{"front"}}, want: `warning scaling .*Classic Load Balancer front is not covered`},
+		"Lattice":           {group: &fake.GroupOptions{Hooks: ours, LatticeTargetGroups: []string{"tg-1"}}, want: `warning scaling .*VPC Lattice .*tg-1 is not covered`},
 		"pause in vain":     {group: &fake.GroupOptions{Hooks: ours}, yaml: "rebalance: {action: pause}", want: `--capacity-rebalance$`},
 		"fleet":             {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour, TagsInIMDS: true}, want: `warning fleet this instance is in a fleet`},
 		"perhaps a fleet":   {instance: fake.InstanceOptions{SpotFleet: "sfr-1", Age: time.Hour}, want: `warning fleet .*--instance-metadata-tags enabled`},
@@ -75,7 +77,7 @@ func TestEachFaultIsOneFindingWithItsFix(t *testing.T) {
 				if c.fault.Kind != "" {
 					sky.Inject(c.fault)
 				}
-				report = doctor.Examine(t.Context(), cfg, instance.Session())
+				report = doctor.Examine(t.Context(), cfg, instance.Session(), doctor.Options{})
 				for _, call := range sky.Calls() {
 					if !regexp.MustCompile(`^(Describe|Get|List)`).MatchString(call.Operation) {
 						t.Errorf("doctor called %s", call.Operation)
@@ -116,9 +118,30 @@ func TestStuckChecksAreGivenUpOnSideBySide(t *testing.T) {
 			cfg.Steps = append(cfg.Steps, drain.Spec{Name: name, Step: &stuck{until: t.Context().Done()}})
 		}
 		start := time.Now()
-		report := doctor.Examine(t.Context(), cfg, faketest.Standard(t).Session)
+		report := doctor.Examine(t.Context(), cfg, faketest.Standard(t).Session, doctor.Options{})
 		if took := time.Since(start); took > 10*time.Second || strings.Count(report.String(), "did not finish") != 3 {
 			t.Errorf("after %s:\n%s", took, report)
 		}
 	})
+}
+
+type writer struct {
+	drain.Step
+	wrote bool
+}
+
+func (w *writer) CheckWrite(context.Context, *drain.Env) []finding.Finding {
+	w.wrote = true
+	return []finding.Finding{finding.Fail("the bucket's policy says no")}
+}
+
+func TestAStepWritesOnlyWhenAsked(t *testing.T) {
+	for _, write := range []bool{false, true} {
+		cfg, step := settings(t, ""), new(writer)
+		cfg.Steps = []drain.Spec{{Name: "logs", Step: step}}
+		report := doctor.Examine(t.Context(), cfg, faketest.Standard(t).Session, doctor.Options{Write: write})
+		if step.wrote != write || report.OK == write || strings.Contains(report.String(), "doctor --write") == write {
+			t.Errorf("with Write %t, the step wrote: %t\n%s", write, step.wrote, report)
+		}
+	}
 }

@@ -71,6 +71,10 @@ func (e *exam) groupSettings(ctx context.Context) findings {
 		return findings{finding.Unreadable("the group's settings", err)}
 	}
 	found := findings{e.protection(group)}
+	for _, balancer := range group.OtherBalancers {
+		found = append(found, finding.Warn("the group's %s is not covered by the elb step, so unless Auto Scaling itself removes the instance, "+
+			"traffic still comes when a drain stops the work; deregister from it in a command step", balancer))
+	}
 	if e.instance.OnDemand {
 		return found
 	}

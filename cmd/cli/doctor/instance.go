@@ -55,7 +55,7 @@ func (e *exam) credentials(ctx context.Context) findings {
 	if keys.Source == "EC2RoleProvider" {
 		return findings{finding.Pass("from the instance's role")}
 	}
-	return findings{finding.Pass("from this shell's environment or AWS files, which the daemon may not share")}
+	return findings{finding.Pass("not from the instance's role, but from AWS_* variables; the daemon has only those in its environment file")}
 }
 
 // cli starts an AWS CLI command for this instance's region.
@@ -64,8 +64,15 @@ func (e *exam) cli(command string) string {
 }
 
 func (e *exam) permissions(context.Context) findings {
-	policy, _ := iam.For(e.cfg, iam.Options{}) // only a queue's URL can be at fault
-	return findings{finding.Pass("only reads were tried; the role also needs %s (see lastcall iam-policy)", strings.Join(policy.Writes(), ", "))}
+	policy, err := iam.For(e.cfg, iam.Options{Partition: iam.PartitionOf(e.instance.Region)})
+	if err != nil {
+		return findings{finding.Fail("%v", err)}
+	}
+	tried := "only reads were tried"
+	if e.Write {
+		tried = "only reads and the steps' test writes were tried"
+	}
+	return findings{finding.Pass("%s; the role also needs %s (see lastcall iam-policy)", tried, strings.Join(policy.Writes(), ", "))}
 }
 
 func (e *exam) timeBudget(context.Context) findings {

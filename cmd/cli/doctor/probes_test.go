@@ -24,7 +24,7 @@ func TestEachProbeIsAskedAndTheLaunchHookLookedFor(t *testing.T) {
 		if c.launchHook != "" {
 			group.Hooks = append(group.Hooks, fake.Hook{Name: c.launchHook, Launch: true, Heartbeat: 5 * time.Minute})
 		}
-		report := doctor.Examine(t.Context(), settings(t, c.yaml), faketest.InGroup(t, group).Session)
+		report := doctor.Examine(t.Context(), settings(t, c.yaml), faketest.InGroup(t, group).Session, doctor.Options{})
 		if !regexp.MustCompile(c.want).MatchString(report.String()) {
 			t.Errorf("%s: want %s, got:\n%s", c.yaml, c.want, report)
 		}

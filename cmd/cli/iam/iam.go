@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,9 +22,10 @@ type Options struct {
 	Group       string   // a name or a pattern; empty is any group
 	Fleet       bool     // the instances are in no group
 	Queues      []string // URLs that lastcall consume reads
+	QueueKeys   []string // ARNs of the KMS keys that those are encrypted with
 	Checkpoints []string // URLs of checkpoint stores
 	Terminate   bool     // lastcall drain --terminate is used
-	Partition   string   // empty is "aws"
+	Partition   string   // empty is that of the queues, keys and target groups, or else "aws"
 }
 
 // A Policy marshals to an IAM policy document.
@@ -42,6 +44,8 @@ type Statement struct {
 
 // A Condition holds values by operator and key.
 type Condition map[string]map[string][]string
+
+var keyARN = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[\w-]+$`)
 
 // For returns the policy for a config. The same needs always give the same text.
 func For(cfg config.Config, opts Options) (Policy, error) {
@@ -72,7 +76,20 @@ func For(cfg config.Config, opts Options) (Policy, error) {
 		}
 		needed = append(needed, storing...)
 	}
-	return Policy{Version: "2012-10-17", Statement: merge(needed, cmp.Or(opts.Partition, "aws"))}, nil
+	for _, key := range opts.QueueKeys {
+		if !keyARN.MatchString(key) {
+			return Policy{}, fmt.Errorf("--queue-kms-key: %q is not a key's ARN, and IAM takes no alias here; aws kms describe-key --key-id prints it", key)
+		}
+		needed = append(needed, cloud.Permission{
+			Actions: []string{"kms:Decrypt"}, Resources: []string{key},
+			Conditions: []cloud.Condition{{Operator: "StringLike", Key: "kms:ViaService", Values: []string{"sqs.*"}}},
+		})
+	}
+	partition, err := findPartition(needed, opts.Partition)
+	if err != nil {
+		return Policy{}, err
+	}
+	return Policy{Version: "2012-10-17", Statement: merge(needed, partition)}, nil
 }
 
 // merge joins the resources of each action, and then the actions that have the
@@ -117,15 +134,6 @@ func conditionOf(permission cloud.Permission) Condition {
 		condition[each.Operator][each.Key] = each.Values
 	}
 	return condition
-}
-
-func inPartition(resource, partition string) string {
-	for _, prefix := range []string{"arn:aws:", "arn:*:"} {
-		if rest, ok := strings.CutPrefix(resource, prefix); ok {
-			return "arn:" + partition + ":" + rest
-		}
-	}
-	return resource
 }
 
 // Writes lists the policy's actions that change something.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/agent/config/loader"
 	"github.com/lastcalld/lastcall/cmd/cli/iam"
 )
@@ -74,5 +75,35 @@ steps:
 func TestAFleetGetsNoSayInAnyGroup(t *testing.T) {
 	if got := policy(t, "rebalance: {action: replace}", iam.Options{Fleet: true}).Writes(); !slices.Equal(got, []string{"ec2:TerminateInstances"}) {
 		t.Errorf("it allows %s", got)
+	}
+}
+
+func TestThePartitionFollowsTheResources(t *testing.T) {
+	for want, c := range map[string]struct {
+		yaml string
+		opts iam.Options
+	}{
+		"aws":        {},
+		"aws-us-gov": {opts: iam.Options{Queues: []string{"https://sqs.us-gov-west-1.amazonaws.com/123456789012/a"}}},
+		"aws-cn":     {yaml: "steps: [{type: elb, target_group_arns: ['arn:aws-cn:elasticloadbalancing:cn-north-1:123456789012:targetgroup/a/1']}]"},
+		"aws-eusc":   {yaml: "steps: [{type: sqs, queue_url: 'https://sqs.eusc-de-east-1.amazonaws.eu/123456789012/a'}]"},
+	} {
+		text := fmt.Sprint(policy(t, c.yaml, c.opts))
+		if strings.Count(text, "arn:") != strings.Count(text, "arn:"+want+":") || !strings.Contains(text, "arn:"+want+":autoscaling") {
+			t.Errorf("want every resource in %s: %s", want, text)
+		}
+	}
+}
+
+func TestAPolicyThatCannotWorkIsRefused(t *testing.T) {
+	const gov, commercial = "https://sqs.us-gov-west-1.amazonaws.com/123456789012/a", "https://sqs.us-east-1.amazonaws.com/123456789012/a"
+	for want, opts := range map[string]iam.Options{
+		"is in the partition aws-us-gov, but the role is in aws,": {Queues: []string{gov}, Partition: "aws"},
+		"is in the partition aws, but arn:aws-us-gov:sqs":         {Queues: []string{gov, commercial}},
+		"IAM takes no alias": {QueueKeys: []string{"arn:aws:kms:us-east-1:123456789012:alias/jobs"}},
+	} {
+		if _, err := iam.For(config.Default(), opts); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
