@@ -169,7 +169,7 @@ func (i *Instance) Protected() bool { return i.State().Protected }
 func (i *Instance) Identity() cloud.Instance {
 	s := i.State()
 	return cloud.Instance{
-		ID: s.ID, Account: i.cloud.opts.Account, Region: i.cloud.opts.Region, Zone: s.Zone,
+		ID: s.ID, Account: i.cloud.opts.Account, Region: i.cloud.opts.Region, Zone: s.Zone, Type: instanceType,
 		PrivateIP: s.PrivateIP, PublicIP: s.PublicIP, Group: s.Group, Started: s.Started, OnDemand: i.opts.OnDemand,
 	}
 }

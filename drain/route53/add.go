@@ -61,7 +61,7 @@ func (e Entry) add(ctx context.Context, env *drain.Env, want func(sets []types.R
 				if err != nil {
 					return nil, err
 				}
-				values := append(kept, value)
+				values := slices.Concat(kept, []types.ResourceRecord{value})
 				changes, set.ResourceRecords = append(changes, swap(set, values)...), values
 			}
 			holders = append(holders, set)

@@ -153,7 +153,7 @@ func TestOneDeniedFileStopsNoOther(t *testing.T) {
 		r.notice()
 		r.wait(time.Minute)
 		began := time.Now()
-		if err := r.flush(); err == nil || !strings.Contains(err.Error(), "allow s3:PutObject") || time.Since(began) > 0 {
+		if err := r.flush(); err == nil || !strings.Contains(err.Error(), "explicit deny") || time.Since(began) > 0 {
 			r.Errorf("after %s the step returned %v", time.Since(began), err)
 		}
 		r.expect("app.log", "fine\n")
