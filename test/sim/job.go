@@ -20,6 +20,8 @@ type Job struct {
 	Length  time.Duration
 	// Stubborn jobs ignore "stop", and are killed at its deadline.
 	Stubborn bool
+	// End is what its holder says of it at the end.
+	End api.JobEnd
 	// Granted, unless nil, is called at the moment that the work starts.
 	Granted func(api.Grant)
 
@@ -153,7 +155,7 @@ func (n *Node) work(ctx context.Context, job *Job) {
 	}
 	_ = untilAnswered(ctx, func() error {
 		if daemon := n.Daemon(); daemon != nil {
-			return daemon.EndJob(0, job.ID, api.JobEnd{})
+			return daemon.EndJob(0, job.ID, job.End)
 		}
 		return loop.ErrStopped
 	})

@@ -27,6 +27,8 @@ func (w *world) make(m move) {
 		w.restart(20*time.Second, w.PowerOff, nil)
 	case "fill disk":
 		w.fillDisk(m.Length)
+	case "probed work":
+		w.startProbedWork(m.Length)
 	case "clear flag":
 		w.clearFlag()
 	case "fault":

@@ -94,6 +94,16 @@ func (w *world) jobGranted(job *sim.Job, grant api.Grant) {
 func (w *world) daemonSaid(event api.Event) {
 	w.note("daemon: %s %s %v %v", event.Message, event.Job, event.Step, event.Problem)
 	w.judgeAccount(event)
+	if event.Type == api.EventState {
+		w.locked(func() {
+			if w.serving = time.Now(); event.State != api.Serving {
+				w.serving = time.Time{}
+			}
+		})
+	}
+	if event.Type == api.EventPhase && event.Phase == drain.Stop {
+		w.require(2, !w.probedWorkGoesOn(), "the stop phase began under work that a probe shows")
+	}
 	if event.Type == api.EventState && event.State == api.Paused && w.schedule.Rebalance == config.RebalanceAuto {
 		var spare bool
 		w.locked(func() { spare = w.spare })
@@ -108,11 +118,18 @@ func (w *world) daemonSaid(event api.Event) {
 }
 
 func (w *world) cloudDid(event fake.Event) {
+	if event.Kind == fake.RecordChanged && slices.Contains(w.zone.Values(recordName), w.State().PrivateIP) {
+		w.require(5, w.ready() || w.lateCalls(), "traffic came back before the worker was ready")
+	}
 	if event.Instance != w.Instance {
 		w.locked(func() { w.spare = w.spare || event.State.Lifecycle == fake.InService })
 		return
 	}
 	w.note("cloud: %s", event.Text)
+	if event.Subject == launchHook.Name {
+		w.judgeLaunch(event)
+		return
+	}
 	ours := event.Subject == w.Hook.Name
 	switch event.Kind {
 	case fake.Picked:
@@ -144,6 +161,7 @@ func (w *world) cloudDid(event fake.Event) {
 			running := slices.ContainsFunc(step.Runs(), func(run sim.Run) bool { return run.Ended.IsZero() && run.Started.Before(event.Time) })
 			w.require(3, !running || step.Deaf || w.lateCalls(), "the hook was completed under a step")
 		}
+		w.require(3, !w.probedWorkGoesOn() || w.lateCalls(), "the hook was completed under work that a probe shows")
 		w.judgeCompletion()
 	case fake.HookExpired:
 		w.require(3, !ours || w.hindered(w.Action(w.Hook.Name)), "our hook expired")

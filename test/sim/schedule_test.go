@@ -26,6 +26,8 @@ type schedule struct {
 	Mode              config.ProtectionMode
 	Linger            time.Duration
 	Rebalance         config.RebalanceAction
+	LaunchHook        bool
+	Worker            *workerPlan
 	Steps             []stepPlan
 	Moves             []move
 }
@@ -76,6 +78,8 @@ var schedules = rapid.Custom(func(t *rapid.T) schedule {
 		Mode:              oneOf(t, "mode", config.ModeAuto, config.ModeAlways),
 		Linger:            seconds(60, 0, 5).Draw(t, "linger"),
 		Rebalance:         oneOf(t, "rebalance", config.RebalanceAuto, config.RebalanceNotify, config.RebalancePause, config.RebalanceReplace),
+		LaunchHook:        oneOf(t, "launch hook", false, false, true),
+		Worker:            oneOf(t, "worker", nil, nil, &workerPlan{}, &workerPlan{Lag: 3 * time.Second, Warmup: 15 * time.Second}, &workerPlan{Warmup: 100 * time.Second}),
 		Steps:             rapid.SliceOfN(stepPlans, 0, 5).Draw(t, "steps"),
 		Moves:             rapid.SliceOfN(moves, 4, 24).Draw(t, "moves"),
 	}
@@ -99,7 +103,7 @@ var moves = rapid.Custom(func(t *rapid.T) move {
 		After: seconds(0, 1, 2, 5, 20, 60).Draw(t, "after") + oneOf(t, "offset", 0, 0, 300*time.Millisecond),
 		What: oneOf(t, "what", "job", "restart", "fault", "job", "spot", "force out", "scale in", "job", "fault", "drain", "resume",
 			"kill", "rebalance", "maintenance", "cancel maintenance", "hibernate", "leave pool", "nonsense", "reboot",
-			"clear flag", "fill disk", "replace root", "shutdown"),
+			"clear flag", "fill disk", "replace root", "shutdown", "probed work", "probed work"),
 	}
 	switch m.What {
 	case "job":
@@ -108,6 +112,8 @@ var moves = rapid.Custom(func(t *rapid.T) move {
 	case "restart":
 		m.Length = seconds(0, 1, 15, 150).Draw(t, "downtime")
 		m.Manner = oneOf(t, "state", "", "", "", "erased", "damaged")
+	case "probed work":
+		m.Length = seconds(30, 2, 200).Draw(t, "length")
 	case "fill disk":
 		m.Length = seconds(5, 60).Draw(t, "length")
 	case "spot":

@@ -28,10 +28,11 @@ const (
 type world struct {
 	schedule
 	*sim.Node
-	cloud *fake.Cloud
-	zone  *fake.Zone
-	queue *fake.Queue
-	steps []step
+	cloud  *fake.Cloud
+	zone   *fake.Zone
+	queue  *fake.Queue
+	steps  []step
+	worker *worker // nil unless the schedule has one
 
 	pending     sync.WaitGroup // what the moves have left to happen
 	maintenance []*fake.Maintenance
@@ -49,6 +50,7 @@ type world struct {
 	cleared    time.Time   // when somebody else last cleared the flag
 	forgot     time.Time   // when the daemon last started without all that it had saved
 	finished   []time.Time // when the daemon called a job finished
+	serving    time.Time   // since when the daemon has said so, or zero
 	moved      time.Time
 	manual     bool   // a manual drain stands
 	downtime   []span // of the daemon
@@ -87,6 +89,9 @@ func newWorld(s schedule) *world {
 	if s.ForeignHook {
 		group.Hooks = append(group.Hooks, theirs)
 	}
+	if s.LaunchHook {
+		group.Hooks = append(group.Hooks, launchHook)
+	}
 	if s.WarmPool {
 		group.WarmPool, group.Reuse = fake.WarmedRunning, true
 	}
@@ -116,6 +121,9 @@ func (w *world) configure() {
 	cfg.Steps = []drain.Spec{
 		{Name: "dns", Type: route53.Type, Phase: drain.Cordon, Timeout: drain.DefaultTimeout, Step: dns},
 		{Name: "messages", Type: sqs.Type, Phase: drain.Cordon, Step: messages},
+	}
+	if w.Worker != nil {
+		w.addWorker()
 	}
 	for i, plan := range w.Steps {
 		played := &sim.Step{Length: plan.Length, Stubborn: plan.Manner == "stubborn", Deaf: plan.Manner == "deaf", RestoreFails: plan.Restoring}
@@ -186,7 +194,7 @@ func (w *world) gone() bool { return w.State().Power == fake.Gone }
 func (w *world) play() {
 	setUp := w.schedule
 	setUp.Moves = nil
-	w.note("set-up: %+v", setUp)
+	w.note("set-up: %+v, worker: %+v", setUp, w.Worker)
 	w.Start()
 	for _, m := range w.Moves {
 		if w.sleep(m.After); w.gone() {
