@@ -122,7 +122,9 @@ func (m *Machine) advanceProbes() {
 func (m *Machine) wantsAnswer(p *probe) (wanted bool, from mark) {
 	switch p.Kind {
 	case BusyProbe:
-		return m.jobs.byID[p.jobID()] != nil || (!m.jobsStopped() && m.place() != api.PlacePooled), m.probes.idleFrom
+		// The saved state, which may have the probe's job already, is taken up once the instance is known.
+		mayStart := m.identified() && !m.jobsStopped() && m.place() != api.PlacePooled
+		return mayStart || m.jobs.byID[p.jobID()] != nil, m.probes.idleFrom
 	case BootedProbe:
 		return !p.answer && m.launchAwaitsBoot(), 0
 	default:
