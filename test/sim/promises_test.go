@@ -133,12 +133,13 @@ func (w *world) cloudDid(event fake.Event) {
 	ours := event.Subject == w.Hook.Name
 	switch event.Kind {
 	case fake.Picked:
-		w.departs(retained(event.State.Lifecycle))
+		again := retained(event.State.Lifecycle)
+		w.departs(again, again)
 	case fake.LifecycleChanged:
 		w.locked(func() { w.moved = time.Now() })
 		switch event.State.Lifecycle {
 		case fake.ReplacingRootVolume:
-			w.departs(true)
+			w.departs(true, false)
 		case fake.RootVolumeReplaced:
 			select {
 			case w.newDisk <- struct{}{}:
@@ -171,8 +172,13 @@ func (w *world) cloudDid(event fake.Event) {
 func retained(state fake.Lifecycle) bool { return strings.HasSuffix(string(state), ":Retained") }
 
 // departs takes in that Auto Scaling will open the termination hooks.
-func (w *world) departs(unheralded bool) {
-	w.locked(func() { w.departed, w.unheralded = time.Now(), unheralded })
+func (w *world) departs(unheralded, again bool) {
+	w.locked(func() {
+		// A short retention can pass unseen, so its end need not count as a new notice.
+		if w.unheralded = unheralded; !again {
+			w.departed = time.Now()
+		}
+	})
 	w.raise(drain.Lifecycle, 0)
 	if w.Hook.Global == 0 {
 		return
