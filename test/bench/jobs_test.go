@@ -5,9 +5,7 @@ package bench
 import (
 	"fmt"
 	"testing"
-	"time"
 
-	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/test/rig"
 )
 
@@ -57,44 +55,4 @@ func startJobs(t *testing.T, r *rig.Rig, n int) (starts samples) {
 		must(t, r.API.EndJob(t.Context(), id))
 	}
 	return starts
-}
-
-// shellConsumers is what consume replaces, short of protection and of keeping messages hidden.
-const shellConsumers = `
-for _ in 1 2 3 4 5 6 7 8; do
-	while read -r handle body < <("$@" sqs receive-message --queue-url "$QUEUE" --query 'Messages[0].[ReceiptHandle,Body]' --output text); [ "$handle" != None ]; do
-		env true <<<"$body" && "$@" sqs delete-message --queue-url "$QUEUE" --receipt-handle "$handle"
-	done &
-done
-wait`
-
-func measureConsume(t *testing.T) {
-	result := row{measure: "`consume`, 8 at a time, messages a second", unit: throughput, lead: lead{"8 `aws` loops", 20}}
-	r := serve(rig.New(t))
-	result.ours = messageRate(t, r, 3000, func(queue string) *rig.Process {
-		return r.Start("consume", "--queue", queue, "--concurrency", "8", "--", "true")
-	})
-	if installed(t, "aws") {
-		r := withKeys(rig.New(t))
-		result.peers = []figure{{result.lead.over, messageRate(t, r, 48, func(queue string) *rig.Process {
-			r.Env = append(r.Env, "QUEUE="+queue)
-			return r.StartCommand(command(script(shellConsumers, client(t, "aws", r.Endpoint))))
-		})}}
-	}
-	record(result)
-}
-
-// messageRate counts from a consumer's start until it has deleted n messages.
-func messageRate(t *testing.T, r *rig.Rig, n int, consume func(queueURL string) *rig.Process) float64 {
-	queue := r.Cloud.AddQueue(fake.QueueOptions{})
-	for i := range n {
-		queue.Send(fmt.Sprint("message-", i))
-	}
-	return float64(n) / timed(func() {
-		consumer := consume(queue.URL())
-		await(t, "the queue is empty", 20*time.Millisecond, func() bool { return queue.Counts().Deleted == n || consumer.Exited() })
-		if deleted := queue.Counts().Deleted; deleted != n {
-			t.Fatalf("%d of %d messages were deleted", deleted, n)
-		}
-	}).Seconds()
 }

@@ -41,6 +41,7 @@ func TestBench(t *testing.T) {
 	t.Run("run", measureRun)
 	t.Run("socket", measureJobStart)
 	t.Run("consume", measureConsume)
+	t.Run("stop", measureStop)
 	t.Run("logs", measureLogs)
 	t.Run("flush", measureFlush)
 	t.Run("growth", measureGrowth)

@@ -1,9 +1,10 @@
-// Package consume runs a command for each message of an SQS queue.
+// Package consume hands each message of an SQS queue to a worker: a command that it
+// starts, or an HTTP server that is already running.
 //
 // Every receive uses up one of a message's tries, so it receives only for free
 // slots and only under a consumer's hold. A message is always covered by that
-// hold or by a job of its own until it has been deleted or given back, so a
-// drain cannot end while one is in hand.
+// hold or by a job until it has been deleted or given back, so a drain cannot
+// end while one is in hand.
 package consume
 
 import (
@@ -11,15 +12,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/internal/when"
 )
@@ -27,23 +26,33 @@ import (
 // MaxConcurrency leaves most of the daemon's job limit to others.
 const MaxConcurrency = 1000
 
-// askEvery is how often a consumer that may not receive asks again.
-const askEvery = time.Second
+const (
+	// askEvery is how often a consumer that may not receive asks the daemon again.
+	askEvery = time.Second
+	// lookEvery is how often it looks whether the worker has become ready.
+	lookEvery = 200 * time.Millisecond
+	// slowestStart is how long a worker may be unready before that shows as a problem.
+	slowestStart = 10 * time.Minute
+)
 
-// A Consumer says what to run for the messages of which queue.
+// refusalBackoff follows refused jobs. Each refusal has cost messages a try.
+var refusalBackoff = when.Backoff{First: 2 * askEvery, Limit: time.Minute}
+
+// A Consumer says which worker gets the messages of which queue.
 type Consumer struct {
 	QueueURL    string
-	Program     job.Program
+	Worker      Worker
 	Concurrency int
-	Poll        time.Duration // the longest wait of one receive
-	Stopping    job.Stopping
+	Poll        time.Duration     // the longest wait of one receive
+	Grace       time.Duration     // see api.JobRequest
+	Checkpoints *checkpoint.Store // may be nil
 	Daemon      *api.Client
 	Session     *cloud.Session
 	Log         func(string)
 }
 
 // Run consumes until ctx ends, or until a fault that waiting cannot mend. Either
-// way it lets an open poll and the running commands finish.
+// way it lets the open polls and the work in hand finish.
 func (c Consumer) Run(ctx context.Context) error {
 	if _, err := c.Daemon.PollStatus(ctx, func(api.Status) bool { return true }); err != nil {
 		return unlessCanceled(err)
@@ -55,17 +64,15 @@ func (c Consumer) Run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	r := &run{
-		Consumer: c, queue: from, fail: fail,
-		slots: semaphore.NewWeighted(int64(c.Concurrency)),
-		idle:  condition{log: c.Log, over: "receiving again"},
+		Consumer: c, queue: from, fail: fail, pace: newPace(c.Concurrency, from.batch, c.Log),
+		refused: condition{log: c.Log, over: "receiving again"},
+		unready: condition{log: c.Log, over: "the worker is ready"},
 	}
-	r.runner = &job.Runner{Program: c.Program, Stopping: c.Stopping, Background: true}
-	defer r.runner.Close()
 	c.Log(fmt.Sprintf("consuming %s, %d at a time", c.QueueURL, c.Concurrency))
 	for ctx.Err() == nil {
-		when.Sleep(ctx, r.hold(ctx))
+		when.Sleep(ctx, r.receiveUnderHold(ctx))
 	}
-	r.commands.Wait()
+	r.running.Wait()
 	return unlessCanceled(context.Cause(ctx))
 }
 
@@ -80,138 +87,133 @@ func unlessCanceled(err error) error {
 type run struct {
 	Consumer
 	queue    *source
-	runner   *job.Runner
+	pace     *pace
 	fail     context.CancelCauseFunc
-	slots    *semaphore.Weighted
-	commands sync.WaitGroup
-	idle     condition
-	refusals int // of jobs, in a row
+	running  sync.WaitGroup
+	refusals atomic.Int64 // of jobs, in a row
+
+	refused condition // the daemon takes no consumer or no job
+	unready condition // the worker takes no message
+	atLimit sync.Once
 }
 
-// hold receives for as long as one consumer's hold lasts, and returns how long
-// to wait before asking for the next.
-func (r *run) hold(ctx context.Context) time.Duration {
-	hold, err := job.Start(ctx, r.Daemon, job.NewID("consumer"), api.JobRequest{Consumer: true}, r.Log)
+// A shift is the receiving that is done under one consumer's hold.
+type shift struct {
+	hold  *job.Job
+	open  context.Context // ends when no further poll may begin
+	close context.CancelFunc
+	polls sync.WaitGroup
+
+	mu        sync.Mutex
+	unstarted []*message
+	refusal   error // why they got no job
+}
+
+// receiveUnderHold works one shift, and returns how long to wait before the next.
+func (r *run) receiveUnderHold(ctx context.Context) time.Duration {
+	problem := r.problem()
+	hold, err := job.Start(ctx, r.Daemon, job.NewID("consumer"), api.JobRequest{Consumer: true, Problem: problem}, r.Log)
 	if err != nil {
 		if ctx.Err() == nil {
-			r.idle.begin("not receiving: " + err.Error())
+			r.refused.begin("not receiving: " + err.Error())
 		}
 		return askEvery
 	}
-	defer hold.End(api.JobEnd{})
-	r.idle.end()
+	r.refused.end()
+	r.queue.givenBack.Clear()
 
-	if err := r.receive(ctx, hold); err != nil && !api.Refused(err, api.CodeNotTaking) {
-		// Each refusal has cost messages a try, so do not be quick to risk another.
-		r.idle.begin("not receiving: " + err.Error())
-		r.refusals++
-		return when.Backoff{First: 2 * askEvery, Limit: time.Minute}.Wait(r.refusals, rand.Float64())
+	s := &shift{hold: hold}
+	s.open, s.close = context.WithCancel(hold.Stopping())
+	defer s.close()
+	defer context.AfterFunc(ctx, s.close)()
+	for s.open.Err() == nil && ctx.Err() == nil {
+		if r.problem() != problem {
+			// A hold carries one problem, so the next shift begins while this one's polls end.
+			r.running.Go(s.finish)
+			return 0
+		}
+		r.pollIfDue(ctx, s)
 	}
-	return askEvery
+	s.finish()
+	if s.refusal == nil || ctx.Err() != nil || api.Refused(s.refusal, api.CodeNotTaking) {
+		return askEvery
+	}
+	r.refused.begin("not receiving: " + s.refusal.Error())
+	return refusalBackoff.Wait(int(r.refusals.Add(1)), rand.Float64())
 }
 
-// receive fills free slots until ctx ends or the daemon says stop. It fails if a
-// message is refused its job.
-func (r *run) receive(ctx context.Context, hold *job.Job) error {
-	allowed, revoke := context.WithCancel(ctx)
-	defer revoke()
-	defer context.AfterFunc(hold.Stopping(), revoke)()
-	for r.slots.Acquire(allowed, 1) == nil {
-		if !hold.Attached() {
-			r.slots.Release(1)
-			when.Sleep(allowed, api.RetryInterval)
-			continue
-		}
-		free := 1
-		for free < r.queue.batch && r.slots.TryAcquire(1) {
-			free++
-		}
-		messages, err := r.queue.receive(allowed, free)
-		if err != nil {
-			r.fail(err)
-		}
-		// Also if told to stop meanwhile: the try is spent, and the cause may have passed.
-		started, err := r.dispatch(ctx, messages)
-		r.slots.Release(int64(free - started))
-		if err != nil {
-			return err
-		}
+// problem returns what the daemon's status should say about this consumer, if anything.
+func (r *run) problem() string {
+	if what, since := r.unready.current(); what != "" && time.Since(since) > slowestStart {
+		return what
 	}
-	return nil
+	return r.pace.problem()
 }
 
-// dispatch starts a job for each message, and returns the rest to the queue once
-// one is refused or ctx has ended. Nothing more is received meanwhile.
-func (r *run) dispatch(ctx context.Context, messages []*message) (started int, err error) {
-	for ; started < len(messages) && ctx.Err() == nil; started++ {
-		m := messages[started]
-		var held *job.Job
-		if held, err = job.Start(ctx, r.Daemon, job.NewID(m.id), api.JobRequest{Grace: api.Duration(r.Stopping.Grace)}, r.Log); err != nil {
-			break
-		}
-		r.refusals = 0
-		r.commands.Go(func() {
-			freeSlot := sync.OnceFunc(func() { r.slots.Release(1) })
-			defer freeSlot()
-			held.End(api.JobEnd{Outcome: r.work(held, m, freeSlot)})
+// workerUnready logs why the worker takes nothing. A busy host meets a limit on tasks
+// or files with every message, so that is logged once, and is no problem.
+func (r *run) workerUnready(why error) {
+	if errors.Is(why, job.ErrNoRoom) {
+		r.atLimit.Do(func() { r.Log(fmt.Sprintf("taking fewer than %d messages at a time: %v", r.Concurrency, why)) })
+		return
+	}
+	r.unready.begin("not receiving: " + why.Error())
+}
+
+// pollIfDue begins one poll in the background, or else waits a while.
+func (r *run) pollIfDue(ctx context.Context, s *shift) {
+	want := r.pace.next(s.open)
+	if want == 0 {
+		return
+	}
+	room, err := r.Worker.room(s.open, r.pace.load())
+	switch {
+	case s.open.Err() != nil:
+	case err != nil:
+		r.workerUnready(err)
+		when.Sleep(s.open, lookEvery)
+	case room <= 0 || !s.hold.Attached():
+		when.Sleep(s.open, api.RetryInterval)
+	default:
+		r.unready.end()
+		want = min(want, room)
+		alone := r.pace.pollBegins(want)
+		s.polls.Go(func() {
+			messages, err := r.queue.receive(s.open, want, alone)
+			if err != nil {
+				r.fail(err)
+			}
+			// Also if told to stop meanwhile: the try is spent, and the cause may have passed.
+			started, err := r.start(ctx, messages)
+			if err != nil {
+				s.refuse(messages[started:], err)
+			}
+			r.pace.pollEnds(want, started)
 		})
 	}
+}
+
+// refuse ends the shift because these messages got no job.
+func (s *shift) refuse(messages []*message, cause error) {
+	s.close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unstarted, s.refusal = append(s.unstarted, messages...), cause
+}
+
+// finish gives back what was not started, and ends the hold. It waits for the polls
+// first, as each of them could take such a message again and use up another try.
+func (s *shift) finish() {
+	s.polls.Wait()
 	var returns sync.WaitGroup
-	for _, m := range messages[started:] {
-		returns.Go(func() { m.giveBack("it was not started") })
+	var returned atomic.Int64
+	for _, m := range s.unstarted {
+		returns.Go(func() {
+			if m.giveBack("it was not started") {
+				returned.Add(1)
+			}
+		})
 	}
 	returns.Wait()
-	if ctx.Err() != nil {
-		return started, nil
-	}
-	return started, err
-}
-
-// work runs the command for a message, and settles the message by the result.
-func (r *run) work(held *job.Job, m *message, exited func()) api.Outcome {
-	result, err := r.runner.Run(held, job.Command{Env: m.variables(), Stdin: strings.NewReader(*m.Body), Exited: exited})
-	switch {
-	case result.Stopped:
-		m.giveBack(context.Cause(held.Stopping()).Error())
-	case result.Left():
-		m.giveBack("its command left at a notice")
-	case result.Told:
-		// Many programs exit 0 on SIGTERM, with their work undone.
-		m.giveBack("its command was told to end")
-	case errors.Is(err, syscall.E2BIG):
-		m.retryLater("its attributes do not fit in variables, which hold 128 KiB each")
-	case err != nil:
-		// The next message would fare no better.
-		r.fail(err)
-		m.giveBack("its command could not be started")
-	case result.Status != 0:
-		m.retryLater(fmt.Sprintf("its command exited %d", result.Status))
-	default:
-		m.delete()
-	}
-	if err != nil {
-		return api.JobFailed
-	}
-	return result.Outcome()
-}
-
-// A condition is logged when it begins and when it is over, and not in between.
-type condition struct {
-	log   func(string)
-	over  string
-	holds bool
-}
-
-func (c *condition) begin(what string) {
-	if !c.holds {
-		c.log(what)
-	}
-	c.holds = true
-}
-
-func (c *condition) end() {
-	if c.holds {
-		c.log(c.over)
-	}
-	c.holds = false
+	s.hold.End(api.JobEnd{MessagesReturned: int(returned.Load())})
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strconv"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -33,15 +33,16 @@ func Permissions(queueURL string) ([]cloud.Permission, error) {
 	}}, nil
 }
 
-// A source is where messages come from. Only one goroutine receives.
+// A source is where messages come from. Several goroutines may receive at once.
 type source struct {
 	*queue.Queue
 	log        func(string)
 	poll       time.Duration
 	batch      int           // the most to receive at once
 	visibility time.Duration // the queue's own timeout
-	received   bool          // a receive has worked
-	failures   int           // of calls, in a row
+	received   atomic.Bool   // a receive has worked
+	failures   atomic.Int64  // of calls, in a row
+	givenBack  sync.Map      // ids of messages, since the current shift began
 	failing    condition
 }
 
@@ -60,10 +61,10 @@ func openQueue(ctx context.Context, c Consumer) (*source, error) {
 		region = instance.Region
 	}
 	q := &source{
-		Queue: queue.New(c.Session.AWS(region), c.QueueURL), log: c.Log, poll: c.Poll, batch: 10,
+		Queue: queue.New(c.Session.AWS(region), c.QueueURL), log: c.Log, poll: c.Poll, batch: queue.MaxBatch,
 		failing: condition{log: c.Log, over: "SQS answers again"},
 	}
-	if strings.HasSuffix(address.Name, ".fifo") {
+	if q.FIFO() {
 		// SQS holds a group's later messages back only if we have not taken them too.
 		q.batch = 1
 	}
@@ -74,7 +75,7 @@ func openQueue(ctx context.Context, c Consumer) (*source, error) {
 			QueueUrl: &q.URL, AttributeNames: []types.QueueAttributeName{timeout},
 		})
 		cancel()
-		if fatal := q.weigh(ctx, err); fatal != nil {
+		if fatal := q.checkCall(ctx, err); fatal != nil {
 			return nil, fatal
 		}
 		if err == nil {
@@ -90,22 +91,31 @@ func openQueue(ctx context.Context, c Consumer) (*source, error) {
 // a fault that waiting cannot mend is an error.
 //
 // The end of ctx does not cut the poll short: SQS would go on with it, and hide
-// a message that nobody has.
-func (q *source) receive(ctx context.Context, n int) ([]*message, error) {
-	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), q.poll+2*cloud.CallTimeout)
+// a message that nobody has. So only a poll that is alone waits long, and a drain
+// finds no more than one still open after a second.
+func (q *source) receive(ctx context.Context, n int, alone bool) ([]*message, error) {
+	wait := time.Second
+	if alone {
+		wait = q.poll
+	}
+	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait+2*cloud.CallTimeout)
 	defer cancel()
 	out, err := q.Client.ReceiveMessage(call, &sqs.ReceiveMessageInput{
-		QueueUrl:                    &q.URL,
-		MaxNumberOfMessages:         int32(n),
-		WaitTimeSeconds:             int32(q.poll / time.Second),
-		VisibilityTimeout:           int32(queue.LeaseTime / time.Second),
-		MessageAttributeNames:       []string{"All"},
-		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+		QueueUrl:              &q.URL,
+		MaxNumberOfMessages:   int32(n),
+		WaitTimeSeconds:       int32(wait / time.Second),
+		VisibilityTimeout:     int32(queue.LeaseTime / time.Second),
+		MessageAttributeNames: []string{"All"},
+		MessageSystemAttributeNames: []types.MessageSystemAttributeName{
+			types.MessageSystemAttributeNameApproximateFirstReceiveTimestamp,
+			types.MessageSystemAttributeNameApproximateReceiveCount,
+			types.MessageSystemAttributeNameMessageGroupId,
+		},
 	})
-	if fatal := q.weigh(ctx, err); err != nil {
+	if fatal := q.checkCall(ctx, err); err != nil {
 		return nil, fatal
 	}
-	q.received = true
+	q.received.Store(true)
 	messages := make([]*message, len(out.Messages))
 	for i, received := range out.Messages {
 		messages[i] = q.keep(received)
@@ -113,23 +123,22 @@ func (q *source) receive(ctx context.Context, n int) ([]*message, error) {
 	return messages, nil
 }
 
-// weigh takes a call's result. It returns a fault that is in the set-up, and
+// checkCall takes a call's result. It returns a fault that is in the set-up, and
 // backs off after any other.
-func (q *source) weigh(ctx context.Context, err error) error {
+func (q *source) checkCall(ctx context.Context, err error) error {
 	_, missing := errors.AsType[*types.QueueDoesNotExist](err)
 	_, full := errors.AsType[*types.OverLimit](err)
 	switch {
 	case err == nil:
-		q.failures = 0
+		q.failures.Store(0)
 		q.failing.end()
 	case missing:
 		return fmt.Errorf("there is no queue %s; check its name, account and region (aws sqs list-queues)", q.URL)
-	case !q.received && cloud.Permanent(err) && !full:
+	case !q.received.Load() && cloud.Permanent(err) && !full:
 		return fmt.Errorf("queue %s: %w", q.URL, cloud.Explain(err))
 	case ctx.Err() == nil:
-		q.failures++
 		q.failing.begin(fmt.Sprintf("SQS is failing, and will be tried again: %v", cloud.Explain(err)))
-		when.Sleep(ctx, when.Backoff{First: 200 * time.Millisecond, Limit: MaxPoll}.Wait(q.failures, rand.Float64()))
+		when.Backoff{First: 200 * time.Millisecond, Limit: MaxPoll}.Sleep(ctx, int(q.failures.Add(1)))
 	}
 	return nil
 }
