@@ -15,7 +15,7 @@ import (
 
 // findUnits saves the running units that the step names, and those that go with them.
 func findUnits(ctx context.Context, s *stop) (workload, error) {
-	u := &units{stop: s}
+	u := newUnits(s)
 	patterns, err := s.patterns()
 	if err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func findUnits(ctx context.Context, s *stop) (workload, error) {
 		}
 		for _, state := range states {
 			if !pattern.IsGlob() && state.Down() && state.Load == "not-found" && !slices.Contains(s.done.Units, state.Unit) {
-				u.missing = fmt.Errorf("there is no unit %s; see systemctl list-units", state.Unit)
+				u.failed[state.Unit] = fmt.Errorf("there is no unit %s; see systemctl list-units", state.Unit)
 			}
 		}
 		named = append(named, states...)
@@ -39,8 +39,8 @@ func findUnits(ctx context.Context, s *stop) (workload, error) {
 	switch {
 	case len(s.done.Members) > 0:
 		return u, s.save()
-	case u.missing != nil:
-		return nil, u.missing
+	case len(u.failed) > 0:
+		return nil, u.failures()
 	}
 	return nil, notRunning(strings.Join(s.Units, ", ") + " was not running")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -18,8 +19,20 @@ import (
 // kill the job that a worker's child is doing.
 type units struct {
 	*stop
-	missing   error // a named unit does not exist, which keeps no other from being stopped
 	takenOver bool
+	// failed has the units that do not exist or cannot be stopped. They fail the step,
+	// but only once the others have ended.
+	failed map[systemd.Unit]error
+}
+
+func newUnits(s *stop) *units { return &units{stop: s, failed: map[systemd.Unit]error{}} }
+
+func (u *units) failures() error {
+	var errs []error
+	for _, unit := range slices.Sorted(maps.Keys(u.failed)) {
+		errs = append(errs, u.failed[unit])
+	}
+	return errors.Join(errs...)
 }
 
 func (u *units) names(helpers bool) (names []systemd.Unit) {
@@ -70,6 +83,7 @@ func (u *units) advance(ctx context.Context) (ended bool, next proc.ID, err erro
 			if state.TimedOut && state.Invocation == u.done.Members[i].Invocation {
 				u.done.Forced = fmt.Sprintf("systemd killed %s at a timeout of its own", state.Unit)
 			}
+		case u.failed[names[i]] != nil:
 		case u.done.Members[i].Helper:
 			helpers = append(helpers, i)
 		default:
@@ -82,7 +96,7 @@ func (u *units) advance(ctx context.Context) (ended bool, next proc.ID, err erro
 	switch {
 	case len(workers) == 0:
 		u.revert(ctx)
-		return true, next, u.missing
+		return true, next, u.failures()
 	case !u.takenOver:
 		u.takenOver = true
 		if err := systemd.TakeOverStop(ctx, names); err != nil {
@@ -133,9 +147,11 @@ func (u *units) advanceUnit(ctx context.Context, m member, state systemd.State) 
 
 	// A call cut short might start the stop unrecorded.
 	if err := m.Unit.Stop(context.WithoutCancel(ctx)); err != nil {
-		if now, _ := m.Unit.State(ctx); !now.Down() { // systemd forgets some units once they are down
-			return err
+		// systemd forgets some units once they are down, and answers nobody while it restarts.
+		if now, noAnswer := m.Unit.State(ctx); noAnswer == nil && !now.Down() {
+			u.failed[m.Unit] = err
 		}
+		return nil
 	}
 	if execStop && slices.ContainsFunc(state.ExecStop, asksToExit) {
 		return u.tell(0, untold...)
@@ -181,7 +197,7 @@ func (u *units) revert(ctx context.Context) {
 // restoreUnits starts the units that the step stopped. One that it has only quieted,
 // or that is still finishing, must end first: it would never take work again.
 func restoreUnits(ctx context.Context, s *stop) error {
-	u := &units{stop: s}
+	u := newUnits(s)
 	all := append(u.names(true), s.done.Units...)
 	slices.Sort(all)
 	all = slices.Compact(all)
@@ -203,7 +219,8 @@ func restoreUnits(ctx context.Context, s *stop) error {
 		}
 	}
 	if s.work = u; len(s.done.Members) > 0 {
-		if err := s.await(ctx, ctx); err != nil {
+		// A unit that cannot be stopped is still running, which is all that a restore wants.
+		if err := s.await(ctx, ctx); err != nil && (len(u.failed) == 0 || ctx.Err() != nil) {
 			return fmt.Errorf("%s is still finishing its work, and will be started once it has exited: %w", u, err)
 		}
 	}

@@ -92,6 +92,39 @@ func TestAUnitsChildFinishesItsJobHoweverTheUnitIsWritten(t *testing.T) {
 	}
 }
 
+func TestAUnitThatCannotBeStoppedFailsTheStepAndHarmsNoOther(t *testing.T) {
+	m := installed(t, deb)
+	m.addForker("worker")
+	m.addUnit("rock.service", "[Unit]\nRefuseManualStop=yes\n[Service]\nExecStart=sleep infinity\n")
+	m.configure("steps: [{type: service, unit: [rock, wroker, worker]}]")
+	m.boot()
+	m.run("systemctl start worker")
+	m.awaitSaidBy("worker", "started")
+
+	m.run("systemd-run lastcall drain")
+	m.awaitSaidBy("worker", "started TERM")
+	m.run("sleep 1.5; touch /srv/finish")
+
+	wantIn(t, m.drained().Steps[0].Error, "stop rock.service", "there is no unit wroker.service")
+	m.want("systemctl show --value --property=KillSignal rock", "15")
+	m.run("lastcall resume")
+	m.awaitSaidBy("worker", "started TERM finished started")
+}
+
+func TestRemovalInMidDrainGivesAUnitItsOwnSettingsBack(t *testing.T) {
+	m := installed(t, deb)
+	m.addWorker()
+	m.configure("steps: [{type: service, unit: worker}]")
+	m.boot()
+	m.awaitSaid("started")
+	m.run("systemd-run lastcall drain")
+	m.awaitSaid("started TERM")
+
+	m.run(deb.remove)
+
+	m.want("systemctl show --property=KillSignal --property=DropInPaths worker", "KillSignal=15\nDropInPaths=")
+}
+
 func TestAUnitWhoseChildHadToBeForcedIsCutOff(t *testing.T) {
 	m := installed(t, deb)
 	m.addForker("early")
