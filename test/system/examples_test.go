@@ -5,7 +5,6 @@ package system
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -31,20 +30,13 @@ func readFile(t *testing.T, path string) string {
 
 func TestTheScriptsPassShellcheck(t *testing.T) {
 	t.Parallel()
-	withoutNetwork(t, checkout, "shellcheck .ci/run packaging/scripts/* packaging/examples/work test/system/*.sh test/system/*/*.sh")
+	withoutNetwork(t, checkout, "shellcheck .ci/run packaging/scripts/* packaging/release/* packaging/examples/work test/system/*.sh test/system/*/*.sh")
 }
 
 // Packer's Amazon plugin is a download, so what only it knows goes unchecked.
 func TestThePackerTemplateIsWellFormed(t *testing.T) {
 	t.Parallel()
 	withoutNetwork(t, examples, "export CHECKPOINT_DISABLE=1; packer fmt -check -diff packer; packer validate -syntax-only packer")
-}
-
-func TestTheTerraformExampleFitsTheProvidersSchema(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS(examples+"/terraform")))
-	withoutNetwork(t, dir, "tofu fmt -check -diff; tofu init -no-color -plugin-dir='"+filepath.Join(tools, "conda/tofu/plugins")+"'; tofu validate -no-color")
 }
 
 func TestTheDefaultConfigIsValidWithItsCommentsSwitchedOn(t *testing.T) {

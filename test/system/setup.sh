@@ -37,6 +37,11 @@ from_apt systemd-nspawn systemd-container
 from_apt mmdebstrap mmdebstrap
 from_apt ip iproute2
 from_apt shellcheck shellcheck
+from_apt gpg gpg
+from_apt gpg-agent gpg-agent
+from_apt gpgv gpgv
+from_apt ar binutils
+from_apt curl curl
 from_conda packer packer=1.15
 from_conda tofu opentofu=1.11 terraform-provider-aws=6
 

@@ -21,12 +21,6 @@ resource "aws_iam_role" "worker" {
   })
 }
 
-resource "aws_iam_role_policy" "lastcall" {
-  name   = "lastcall"
-  role   = aws_iam_role.worker.id
-  policy = file(var.policy_file)
-}
-
 # For a shell on an instance, through Session Manager.
 resource "aws_iam_role_policy_attachment" "session_manager" {
   role       = aws_iam_role.worker.name
@@ -68,15 +62,6 @@ resource "aws_autoscaling_group" "worker" {
   # lastcall protects an instance while it has a job, and only then.
   protect_from_scale_in = false
 
-  # Heartbeats hold the hook open for up to 100 timeouts, and 48 hours at most.
-  # Terraform applies this block only when it creates the group.
-  initial_lifecycle_hook {
-    name                 = "lastcall"
-    lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
-    heartbeat_timeout    = 1800
-    default_result       = "CONTINUE"
-  }
-
   mixed_instances_policy {
     instances_distribution {
       on_demand_percentage_above_base_capacity = 0
@@ -105,6 +90,12 @@ resource "aws_autoscaling_group" "worker" {
       scale_in_protected_instances = "Refresh"
     }
   }
+}
 
-  depends_on = [aws_iam_role_policy.lastcall]
+# The policy and the termination hook. The same block works for a group that exists already.
+module "lastcall" {
+  source     = "../../terraform"
+  group_name = aws_autoscaling_group.worker.name
+  role_name  = aws_iam_role.worker.name
+  policy     = file(var.policy_file)
 }
