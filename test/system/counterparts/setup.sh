@@ -25,7 +25,8 @@ from_go() {
 	GOBIN=$prefix/bin go install "$1"
 }
 
-mock=v1.13.0 moto=5.1.22 minio=2025.01.20.14.49.07
+awscli=2.36.47 mock=v1.13.0 moto=5.1.22 minio=2025.01.20.14.49.07
 install ec2-metadata-mock $mock from_go github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$mock
 install moto_server $moto from_conda python=3.12 moto=$moto flask flask-cors
 install minio $minio from_conda minio-server=$minio
+install aws $awscli from_conda awscli=$awscli
