@@ -18,7 +18,7 @@ import (
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
-// Check implements drain.Step.
+// Check implements drain.Checker.
 func (s *Step) Check(ctx context.Context, env *drain.Env) []finding.Finding {
 	agentCtx, cancel := context.WithTimeout(ctx, cloud.CallTimeout)
 	defer cancel()

@@ -37,7 +37,7 @@ type Step struct {
 
 var clusterName = regexp.MustCompile(`^[\w-]*$`)
 
-// Validate implements drain.Step.
+// Validate implements drain.Validator.
 func (s *Step) Validate() error {
 	var errs []error
 	if u, err := url.Parse(s.AgentURL); err != nil || u.Scheme != "http" || u.Host == "" {
@@ -49,7 +49,7 @@ func (s *Step) Validate() error {
 	return errors.Join(errs...)
 }
 
-// Permissions implements drain.Step.
+// Permissions implements drain.AWSCaller.
 func (s *Step) Permissions() []cloud.Permission {
 	allow := func(resource string, actions ...string) cloud.Permission {
 		within := cmp.Or(s.Cluster, "*")

@@ -12,7 +12,7 @@ import (
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
-// Check implements drain.Step.
+// Check implements drain.Checker.
 func (s *Step) Check(ctx context.Context, env *drain.Env) (findings []finding.Finding) {
 	arns, _, err := s.targetGroups(ctx, env)
 	if err != nil {

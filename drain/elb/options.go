@@ -28,7 +28,7 @@ type Step struct {
 
 var targetGroupARN = regexp.MustCompile(`^arn:[a-z-]+:elasticloadbalancing:[a-z0-9-]+:\d{12}:targetgroup/([\w-]+)/\w+$`)
 
-// Validate implements drain.Step.
+// Validate implements drain.Validator.
 func (s *Step) Validate() error {
 	var errs []error
 	for _, arn := range s.TargetGroupARNs {
@@ -39,7 +39,7 @@ func (s *Step) Validate() error {
 	return errors.Join(errs...)
 }
 
-// Permissions implements drain.Step.
+// Permissions implements drain.AWSCaller.
 func (s *Step) Permissions() []cloud.Permission {
 	// AWS scopes none of the Describe calls to a resource.
 	read := cloud.Permission{

@@ -57,7 +57,7 @@ func (s *Step) recordType() types.RRType {
 	return types.RRType(strings.ToUpper(strings.TrimSpace(s.RecordType)))
 }
 
-// Validate implements drain.Step.
+// Validate implements drain.Validator.
 func (s *Step) Validate() error {
 	var errs []error
 	fail := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
@@ -98,7 +98,7 @@ func (s *Step) validValue() error {
 	return nil
 }
 
-// Permissions implements drain.Step.
+// Permissions implements drain.AWSCaller.
 func (s *Step) Permissions() []cloud.Permission {
 	const key = "route53:ChangeResourceRecordSets"
 	zone := []string{"arn:*:route53:::hostedzone/" + s.zone()}

@@ -131,7 +131,7 @@ func (e Entry) update(ctx context.Context, env *drain.Env, sets []types.Resource
 		if changes, planErr = plan(sets); planErr != nil || len(changes) == 0 {
 			return planErr
 		}
-		ctx, sent := awsstep.SeeThrough(ctx)
+		ctx, sent := awsstep.Uncancelled(ctx)
 		defer sent()
 		out, err := client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{
 			HostedZoneId: &e.Zone, ChangeBatch: &types.ChangeBatch{Changes: changes, Comment: aws.String("lastcall on " + env.Instance.ID)},

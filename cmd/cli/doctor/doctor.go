@@ -118,12 +118,8 @@ func (e *exam) step(ctx context.Context, spec drain.Spec) findings {
 		found = append(found, finding.Warn("%s", warning))
 	}
 	failed := slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Level == finding.Failure })
-	switch writer, writes := spec.Step.(drain.WriteChecker); {
-	case !writes || failed:
-	case e.Write:
+	if writer, writes := spec.Step.(drain.WriteChecker); writes && e.Write && !failed {
 		found = append(found, writer.CheckWrite(ctx, env)...)
-	default:
-		found = append(found, finding.Pass("writing was not tried; doctor --write does that"))
 	}
 	return found
 }

@@ -140,7 +140,7 @@ func TestAStepWritesOnlyWhenAsked(t *testing.T) {
 		cfg, step := settings(t, ""), new(writer)
 		cfg.Steps = []drain.Spec{{Name: "logs", Step: step}}
 		report := doctor.Examine(t.Context(), cfg, faketest.Standard(t).Session, doctor.Options{Write: write})
-		if step.wrote != write || report.OK == write || strings.Contains(report.String(), "doctor --write") == write {
+		if step.wrote != write || report.OK == write {
 			t.Errorf("with Write %t, the step wrote: %t\n%s", write, step.wrote, report)
 		}
 	}

@@ -19,7 +19,7 @@ const SpotCordon = 85 * time.Second
 // have carried it out, which an error does not rule out.
 func Change(ctx context.Context, call func(context.Context) error) (mayHaveWorked bool, err error) {
 	err = cloud.RetryFunc(ctx, func(ctx context.Context) error {
-		ctx, done := SeeThrough(ctx)
+		ctx, done := Uncancelled(ctx)
 		defer done()
 		err := call(ctx)
 		mayHaveWorked = mayHaveWorked || !cloud.Rejected(err)
@@ -28,10 +28,10 @@ func Change(ctx context.Context, call func(context.Context) error) (mayHaveWorke
 	return mayHaveWorked, err
 }
 
-// SeeThrough returns the context for one call that changes something. It is not cut
+// Uncancelled returns the context for one call that changes something. It is not cut
 // short if the step is called off meanwhile: AWS would still carry the call out,
 // perhaps after the restore has found nothing to undo.
-func SeeThrough(ctx context.Context) (context.Context, context.CancelFunc) {
+func Uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
 	if ctx.Err() != nil {
 		return ctx, func() {}
 	}
