@@ -45,6 +45,7 @@ func TestTheDaemonLearnsHowEachCommandEnded(t *testing.T) {
 	}
 	ends("told", api.JobCutOff)
 
+	r.Env = append(r.Env, "TMPDIR="+r.Path("missing")) // the notice file must be there all the same
 	left := r.Start("run", "--id", "left", "--", "sh", "-c", `touch up; until [ -e "$LASTCALL_NOTICE_FILE" ]; do sleep 0.02; done; exit 75`)
 	r.WaitFile("up")
 	r.Interrupt(fake.SpotTerminate, fake.SpotWarning)

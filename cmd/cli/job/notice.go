@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lastcalld/lastcall/agent/api"
 )
 
@@ -27,12 +29,21 @@ func NoticeFile(id string) string {
 var (
 	noticeSecret = sync.OnceValue(rand.Text)
 	noticeFolder = sync.OnceValue(func() string {
-		folder, _ := filepath.Abs(os.TempDir()) // a command may change its folder
-		return folder
+		return writableFolder(os.TempDir())
 	})
 	// noticeDisk keeps a thousand jobs that hear at once from taking a thread each.
 	noticeDisk sync.Mutex
 )
+
+// writableFolder falls back on /dev/shm, which can be written also in a read-only
+// container and under systemd's ProtectSystem=strict.
+func writableFolder(preferred string) string {
+	folder, err := filepath.Abs(preferred) // a command may change its own folder
+	if err != nil || unix.Access(folder, unix.W_OK) != nil {
+		return "/dev/shm"
+	}
+	return folder
+}
 
 type notice struct {
 	Reason   api.Reason `json:"reason"`
