@@ -3,14 +3,15 @@
 package counterparts
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/lastcalld/lastcall/test/manual"
 	"github.com/lastcalld/lastcall/test/rig"
 )
+
+// samples stand in for the files that commands name: an empty JSON object, and an empty zip.
+var samples = map[string]string{"file": "{}", "fileb": "PK\x05\x06" + strings.Repeat("\x00", 18)}
 
 // The AWS CLI checks a command against the API's own model before it connects, so one that
 // gets as far as the closed port is well formed.
@@ -25,9 +26,8 @@ func TestEveryAWSCommandInTheDocsIsWellFormed(t *testing.T) {
 		}
 		seen[line] = true
 		for i, arg := range example.Args {
-			if scheme, _, isFile := strings.Cut(arg, "://"); isFile && strings.HasPrefix(scheme, "file") {
-				example.Args[i] = scheme + "://" + filepath.Join(t.TempDir(), "file")
-				must(t, os.WriteFile(strings.TrimPrefix(example.Args[i], scheme+"://"), []byte("{}"), 0o600))
+			if scheme, _, _ := strings.Cut(arg, "://"); samples[scheme] != "" {
+				example.Args[i] = scheme + "://" + r.WriteFile(scheme, samples[scheme])
 			}
 		}
 		result := r.StartCommand(tool("aws", append([]string{"--endpoint-url", "http://127.0.0.1:9"}, example.Args...)...)).Wait()
