@@ -44,6 +44,7 @@ func TestBench(t *testing.T) {
 	t.Run("stop", measureStop)
 	t.Run("logs", measureLogs)
 	t.Run("flush", measureFlush)
+	t.Run("dns", measureDNS)
 	t.Run("growth", measureGrowth)
 }
 
