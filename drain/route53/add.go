@@ -29,6 +29,15 @@ func (s *Step) Restore(ctx context.Context, env *drain.Env) error {
 			return err
 		}
 		entry.Value = today.Value
+		if strings.Contains(strings.ToLower(string(s.Record+s.SetIdentifier)), "public_ip") { // or the next drain would not find it
+			entry = today
+			for i := range r.Sets {
+				r.Sets[i].Name = aws.String(today.Name + ".")
+				if today.SetID != "" {
+					r.Sets[i].SetIdentifier = &today.SetID
+				}
+			}
+		}
 	}
 	_, err = entry.add(ctx, env, func([]types.ResourceRecordSet) ([]types.ResourceRecordSet, error) { return r.Sets, nil })
 	if zoneGone(err) {

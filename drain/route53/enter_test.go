@@ -167,3 +167,18 @@ func TestARecordSavedByVersion010IsRestored(t *testing.T) {
 		}
 	})
 }
+
+func TestASetNamedAfterTheAddressIsRestoredUnderTheNewOne(t *testing.T) {
+	play(t, fake.ZoneOptions{}, func(s *scene) {
+		s.step.Register, s.step.Value, s.step.SetIdentifier = true, "{public_ip}", "{public_ip}"
+		s.must(s.enter())
+		s.must(s.run())
+		elastic := s.attachElasticIP()
+		s.restore()
+		s.env.Saved = nil
+		s.must(s.enter())
+		s.wantValues(elastic)
+		s.must(s.run())
+		s.wantValues()
+	})
+}
