@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"testing"
@@ -58,7 +59,8 @@ func measureIdle(t *testing.T) {
 			all, func(i int) float64 { return cpu(i) / idleFor.Minutes() }),
 		compare(row{measure: "Idle IMDS requests a second", unit: count, atMost: new(4.0)},
 			all, func(i int) float64 { return requests(i) / idleFor.Seconds() }),
-		row{measure: "Idle Auto Scaling calls", unit: count, ours: calls(0), atMost: new(0.0)},
+		// A member reads its own entry again every two minutes.
+		row{measure: "Idle Auto Scaling calls", unit: count, ours: calls(0), atMost: new(math.Ceil(idleFor.Minutes() / 2))},
 	)
 }
 
