@@ -33,6 +33,7 @@
 #steps:
 #  - type: service
 #    unit: worker.service
+#    phase: cordon       # at the notice, so that it takes no new job
 #  - type: command
 #    name: checkpoint
 #    phase: cordon
