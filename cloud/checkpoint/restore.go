@@ -107,12 +107,18 @@ func (p part) write(root *os.Root, object []byte) error {
 // finishEntries makes the links, and sets modes and times. A folder comes after what it
 // holds, as it may be read-only, and as a new name in it would change its time.
 func finishEntries(root *os.Root, entries []*entry) error {
+	err := inParallel(len(entries), func(i int) error {
+		if entries[i].Type != typeFile {
+			return nil
+		}
+		return entries[i].finish(root)
+	})
 	for _, e := range slices.Backward(entries) {
-		if err := e.finish(root); err != nil {
-			return err
+		if err == nil && e.Type != typeFile {
+			err = e.finish(root)
 		}
 	}
-	return nil
+	return err
 }
 
 func (e *entry) finish(root *os.Root) (err error) {
@@ -126,17 +132,16 @@ func (e *entry) finish(root *os.Root) (err error) {
 		return err
 	}
 	// os.Root cannot set the time of a link. It has just shown that this path stays inside.
-	modified := unix.NsecToTimespec(e.Modified)
-	err = unix.UtimesNanoAt(unix.AT_FDCWD, filepath.Join(root.Name(), name), []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
+	path, modified := filepath.Join(root.Name(), name), unix.NsecToTimespec(e.Modified)
+	var stat unix.Stat_t
+	if err = unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+		err = unix.Lstat(path, &stat)
+	}
 	if err != nil {
 		return &fs.PathError{Op: "set the time of", Path: name, Err: err}
 	}
-	info, err := root.Lstat(name)
-	if err != nil {
-		return err
-	}
 	// A write sets the file's time to now, which shows unless that is its time already.
-	e.stamp = stampOf(info)
+	e.stamp = stampOf(&stat)
 	e.unsure.Store(e.stamp.modified == e.stamp.changed)
 	return nil
 }

@@ -22,8 +22,7 @@ type stamp struct {
 	size, modified, changed int64
 }
 
-func stampOf(info fs.FileInfo) stamp {
-	stat := info.Sys().(*syscall.Stat_t)
+func stampOf(stat *unix.Stat_t) stamp {
 	return stamp{stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}
 }
 
@@ -64,37 +63,52 @@ func (l *listing) readFolder(ctx context.Context, root *os.Root, folder string) 
 		return nil, err
 	}
 	defer dir.Close()
+	fd := int(dir.Fd())
 	for ctx.Err() == nil {
-		batch, err := dir.Readdir(1024)
+		names, err := dir.Readdirnames(4096)
 		if errors.Is(err, io.EOF) {
 			return found, nil
 		} else if err != nil {
 			return nil, err
 		}
-		for _, info := range batch {
-			name := path.Join(folder, info.Name())
-			e := &entry{Path: rawText(name), Mode: permissions(info.Mode().Perm()), Modified: info.ModTime().UnixNano(), stamp: stampOf(info)}
-			switch info.Mode().Type() {
-			case 0:
-				e.Type, e.Size = typeFile, info.Size()
-			case fs.ModeDir:
-				e.Type = typeFolder
-			case fs.ModeSymlink:
-				target, err := root.Readlink(name)
-				if err != nil {
+		batch := make([]entry, len(names))
+		if err := inParallel(len(names), func(i int) error { return batch[i].describe(fd, folder, names[i]) }); err != nil {
+			return nil, err
+		}
+		for i := range batch {
+			if e := &batch[i]; e.Type != "" {
+				if err := l.add(e); err != nil {
 					return nil, err
 				}
-				e.Type, e.Target = typeLink, rawText(target)
-			default:
-				continue
+				found = append(found, e)
 			}
-			if err := l.add(e); err != nil {
-				return nil, err
-			}
-			found = append(found, e)
 		}
 	}
 	return nil, context.Cause(ctx)
+}
+
+// describe fills the entry in from a name in an open folder. It gives no type to what is not stored.
+func (e *entry) describe(fd int, folder, name string) error {
+	var stat unix.Stat_t
+	err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	e.Path, e.Mode, e.Modified, e.stamp = rawText(path.Join(folder, name)), permissions(stat.Mode&0o777), stat.Mtim.Nano(), stampOf(&stat)
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		e.Type, e.Size = typeFile, stat.Size
+	case unix.S_IFDIR:
+		e.Type = typeFolder
+	case unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		var n int
+		n, err = unix.Readlinkat(fd, name, target)
+		e.Type, e.Target = typeLink, rawText(target[:max(n, 0)])
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return changedError(e.Path)
+	} else if err != nil {
+		return &fs.PathError{Op: "stat", Path: string(e.Path), Err: err}
+	}
+	return nil
 }
 
 // settle waits until any further write would change a stamp. Files are stamped by a

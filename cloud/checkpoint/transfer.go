@@ -75,6 +75,22 @@ func (g *transferGroup) wait() error {
 	return g.cut
 }
 
+// inParallel calls do for each number below n. With many small files, their system calls are most of the work.
+func inParallel(n int, do func(i int) error) error {
+	const atOnce, share = 8, 128
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for first := 0; first < n; first += share {
+		group.Go(func() (err error) {
+			for i := first; i < min(first+share, n) && err == nil; i++ {
+				err = do(i)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
 // A meter shows the progress of a transfer on the terminal, once that has taken a second.
 type meter struct {
 	done atomic.Int64
