@@ -224,6 +224,23 @@ func TestAFileThatMayBeHalfWrittenIsNotStored(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatWorksOnAfterItsRequestStillLeavesACheckpoint(t *testing.T) {
+	simulate(t, func(s *site) {
+		folder, last := s.restore(), make(chan int)
+		s.Cloud.Inject(fake.Fault{On: "s3", Kind: fake.DelayAnswer, Delay: time.Second})
+		go func() {
+			step := 0
+			for ; step < 1000 && os.WriteFile(filepath.Join(folder.Path(), "state"), fmt.Append(nil, step), 0o600) == nil; step++ {
+				time.Sleep(90 * time.Millisecond)
+			}
+			last <- step - 1
+		}()
+		folder.LeaveWhenIdle(s.Context())
+		s.expectState(fmt.Sprint(<-last))
+		s.Cloud.ClearFaults()
+	})
+}
+
 func TestAJobAsksForASaveThroughItsFolder(t *testing.T) {
 	s := newSite(t)
 	s.opts.Dir = filepath.Join(s.opts.Dir, strings.Repeat("longer than a socket's path", 6))

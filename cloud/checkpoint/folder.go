@@ -15,8 +15,11 @@ import (
 	"github.com/lastcalld/lastcall/internal/words"
 )
 
-// idleWait is how long a worker whose request was closed gets to close its files.
-const idleWait = 2 * time.Second
+// What a worker gets after its request was closed: a moment to begin a last save, and then time to close its files.
+const (
+	lastSaveWait = 500 * time.Millisecond
+	idleWait     = 5 * time.Second
+)
 
 // A Folder is one job's checkpoint on this instance. End it with Leave, LeaveWhenIdle or
 // Delete if the job's outcome calls for one, and always with Close.
@@ -39,7 +42,7 @@ type Folder struct {
 // is none. From then on no earlier holder of the id can change the checkpoint.
 func (s *Store) Restore(ctx context.Context, id string) (*Folder, error) {
 	name := nameFor(id)
-	f := &Folder{store: s, holder: newHolder(), remote: remote{s.bucket, path.Join(s.prefix, name) + "/", patience}}
+	f := &Folder{store: s, holder: newHolder(), remote: remote{s.bucket, path.Join(s.prefix, name) + "/", s.opts.Encryption, patience}}
 	f.stock.reset(nil)
 	f.busy.Lock()
 	err := f.makeLocal(name)
@@ -144,8 +147,14 @@ func (f *Folder) Leave(ctx context.Context, doubt string) bool {
 }
 
 // LeaveWhenIdle is Leave for a program that is still alive and has not said that it is done
-// with the folder. A file that it keeps open for writing is a doubt.
+// with the folder. That is moved from under it, as it might otherwise never hold still. A file
+// that the program keeps open for writing is a doubt.
 func (f *Folder) LeaveWhenIdle(ctx context.Context) bool {
+	when.Sleep(ctx, lastSaveWait)
+	f.stopRequests(ctx)
+	if err := f.local.withdraw(); err != nil {
+		return f.Leave(ctx, err.Error())
+	}
 	waiting, cancel := context.WithTimeout(ctx, idleWait)
 	defer cancel()
 	for {

@@ -24,8 +24,9 @@ const (
 // A local is a private folder that holds the job's own, and the socket for `lastcall checkpoint`.
 // It is locked while its holder lives, so that one which a killed holder left can be told and removed.
 type local struct {
-	path string
-	lock *os.File
+	path  string
+	lock  *os.File
+	holds string // the name of the job's folder in it
 	// stampsHold is false on tmpfs, where a write to a mapped file changes no stamp even later.
 	stampsHold bool
 }
@@ -101,7 +102,7 @@ func lockLocal(path string) (*local, error) {
 		lock.Close()
 		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
-	return &local{path: path, lock: lock}, nil
+	return &local{path: path, lock: lock, holds: filesName}, nil
 }
 
 func (l *local) files() string { return filepath.Join(l.path, filesName) }
@@ -113,7 +114,13 @@ func (l *local) openFiles() (*os.Root, error) {
 		return nil, err
 	}
 	defer outer.Close()
-	return outer.OpenRoot(filesName)
+	return outer.OpenRoot(l.holds)
+}
+
+// withdraw moves the job's folder to a path that the job does not know.
+func (l *local) withdraw() error {
+	l.holds = "withdrawn"
+	return os.Rename(l.files(), filepath.Join(l.path, l.holds))
 }
 
 func (l *local) checkRoom(needed int64) error {
@@ -132,7 +139,7 @@ func (l *local) checkRoom(needed int64) error {
 // remove deletes the socket last but for the folder itself, so that a removal which is cut short is finished later.
 func (l *local) remove() error {
 	defer l.lock.Close()
-	if os.RemoveAll(l.files()) == nil && os.RemoveAll(l.path) == nil {
+	if os.RemoveAll(filepath.Join(l.path, l.holds)) == nil && os.RemoveAll(l.path) == nil {
 		return nil
 	}
 	// The job has made read-only folders.

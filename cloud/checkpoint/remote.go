@@ -52,9 +52,10 @@ func damaged(format string, args ...any) error {
 
 // A remote is one job's part of the bucket.
 type remote struct {
-	bucket   *bucket.Bucket
-	prefix   string // ends in a slash
-	patience time.Duration
+	bucket     *bucket.Bucket
+	prefix     string // ends in a slash
+	encryption Encryption
+	patience   time.Duration
 }
 
 // A request is one attempt at talking to S3. It is ended if it stands still, so a slow
@@ -110,6 +111,7 @@ func (r request) put(name string, body []byte, in s3.PutObjectInput) error {
 	reader := bytes.NewReader(body)
 	in.Bucket, in.Key, in.Body = &r.bucket.Name, new(r.prefix+name), watchedReader{reader, reader, r.moved}
 	in.ChecksumCRC32 = new(base64.StdEncoding.EncodeToString(sum))
+	r.encryption.applyTo(&in)
 	// The checksum is signed, so the signature need not hash the body once more.
 	_, err := r.client.PutObject(r.ctx, &in, s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	return err

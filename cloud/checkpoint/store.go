@@ -37,7 +37,8 @@ const (
 
 // Options sets up a Store.
 type Options struct {
-	URL string // s3://bucket/prefix
+	URL        string // s3://bucket/prefix
+	Encryption Encryption
 	// Region is where to ask for the bucket first, unless the environment names one. The default is the instance's.
 	Region string
 	// Dir is where folders are made. The default is $TMPDIR or /var/tmp, since /tmp is often in memory.
@@ -96,19 +97,23 @@ func ParseURL(url string) (name, prefix string, err error) {
 }
 
 // Permissions returns what the store at a URL needs.
-func Permissions(url string) ([]cloud.Permission, error) {
+func Permissions(url string, encryption Encryption) ([]cloud.Permission, error) {
 	name, prefix, err := ParseURL(url)
 	if err != nil {
 		return nil, err
 	}
 	keys := path.Join(strings.NewReplacer("*", "${*}", "?", "${?}", "$", "${$}").Replace(prefix), "*")
-	return []cloud.Permission{
+	needed := []cloud.Permission{
 		{Actions: []string{"s3:DeleteObject", "s3:GetObject", "s3:PutObject"}, Resources: []string{"arn:aws:s3:::" + name + "/" + keys}},
 		{
 			Actions: []string{"s3:ListBucket"}, Resources: []string{"arn:aws:s3:::" + name},
 			Conditions: []cloud.Condition{{Operator: "StringLike", Key: "s3:prefix", Values: []string{keys}}},
 		},
-	}, nil
+	}
+	if encryption.isKey() {
+		needed = append(needed, cloud.S3KeyPermission(string(encryption)))
+	}
+	return needed, nil
 }
 
 // maxName keeps a name within the 255 bytes of a file's, which MinIO asks of keys too.

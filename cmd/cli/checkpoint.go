@@ -1,12 +1,8 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"os"
-	"slices"
-	"sync"
-	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -41,7 +37,7 @@ header Lastcall-Checkpoint-Dir.`,
 	}
 }
 
-// checkpointOptions are the flags that run and consume share.
+// checkpointOptions are the flags that run, consume and rehearse share.
 type checkpointOptions struct {
 	cmd *cobra.Command
 	checkpoint.Options
@@ -51,85 +47,46 @@ func checkpointFlags(cmd *cobra.Command) *checkpointOptions {
 	o := &checkpointOptions{cmd: cmd}
 	cmd.Flags().StringVar(&o.URL, "checkpoint", "", "keep a folder for the job at this `URL`, such as s3://bucket/checkpoints")
 	cmd.Flags().StringVar(&o.Dir, "checkpoint-dir", "", "make checkpoint folders in `PATH` (default: $TMPDIR or /var/tmp)")
+	encryptionFlag(cmd, &o.Encryption)
 	return o
 }
 
-// open returns nil without --checkpoint. It loads a session if given none.
-func (o *checkpointOptions) open(ctx context.Context, session *cloud.Session, warm bool) (_ *checkpoint.Store, err error) {
+func encryptionFlag(cmd *cobra.Command, encryption *checkpoint.Encryption) {
+	cmd.Flags().Var(encryption, "checkpoint-sse", "checkpoints are encrypted with `KEY`: AES256 or a KMS key's ARN (default: as the bucket says)")
+}
+
+// check reports whether the job has a checkpoint. If so, it makes grace the default for --grace.
+func (o *checkpointOptions) check(stopping *job.Stopping, grace time.Duration) (wanted bool, _ error) {
+	flags := o.cmd.Flags()
 	// An unset shell variable must not pass for a job that wants no checkpoint.
-	if !o.cmd.Flags().Changed("checkpoint") {
-		if o.cmd.Flags().Changed("checkpoint-dir") {
-			return nil, usageErrorf("--checkpoint-dir needs --checkpoint")
-		}
-		return nil, nil
-	}
-	if _, _, err := checkpoint.ParseURL(o.URL); err != nil {
-		return nil, usageErrorf("--checkpoint: %w", err)
-	}
-	if session == nil {
-		if session, err = cloud.Load(ctx); err != nil {
-			return nil, err
-		}
-	}
-	o.Warm, o.Log = warm, warn
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		o.Terminal = os.Stderr
-	}
-	return checkpoint.NewStore(ctx, session, o.Options)
-}
-
-// restoreFor restores the job's checkpoint, and gives the command its folder. A stop, or a
-// signal that would have ended the command, ends the restore.
-func restoreFor(held *job.Job, store *checkpoint.Store, command *job.Command) (*checkpoint.Folder, error) {
-	ctx, stop := untilSignal(held.Stopping(), command.Forward, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	defer stop()
-	folder, err := store.Restore(ctx, held.ID)
-	if err != nil {
-		return nil, err
-	}
-	if stop(); errors.Is(context.Cause(ctx), errInterrupted) {
-		folder.Close()
-		return nil, errInterrupted
-	}
-	command.Env, command.WatchDir = []string{checkpoint.Variable + "=" + folder.Path()}, folder.Path()
-	return folder, nil
-}
-
-// settleCheckpoint does with the folder what the command's end calls for, and reports whether
-// it was stored. Only Ctrl-C cuts that short: supervisors repeat SIGTERM and mean nothing new by it.
-func settleCheckpoint(held *job.Job, folder *checkpoint.Folder, result job.Result, signals <-chan os.Signal) (stored bool) {
-	ctx, stop := untilSignal(held.Saving(), signals, syscall.SIGINT)
-	defer stop()
-	switch {
-	case result.Done():
-		folder.Delete(ctx)
-		return false
-	case result.Told || result.Status == job.StatusUnfinished:
-		return folder.Leave(ctx, result.CutWriter)
-	default:
-		return folder.Leave(ctx, "the command failed")
-	}
-}
-
-var errInterrupted = errors.New("interrupted")
-
-// untilSignal returns a context that ends at one of these kinds of signal. Once stop has returned, no more are read.
-func untilSignal(ctx context.Context, signals <-chan os.Signal, kinds ...os.Signal) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	var reading sync.WaitGroup
-	reading.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case received := <-signals:
-				if slices.Contains(kinds, received) {
-					cancel(errInterrupted)
-				}
-			case <-ctx.Done():
+	if !flags.Changed("checkpoint") {
+		for _, flag := range []string{"checkpoint-dir", "checkpoint-sse"} {
+			if flags.Changed(flag) {
+				return false, usageErrorf("--%s needs --checkpoint", flag)
 			}
 		}
-	})
-	return ctx, func() {
-		cancel(nil)
-		reading.Wait()
+		return false, nil
 	}
+	if _, _, err := checkpoint.ParseURL(o.URL); err != nil {
+		return false, usageErrorf("--checkpoint: %w", err)
+	}
+	if !flags.Changed("grace") {
+		stopping.Grace = grace
+	}
+	return true, nil
+}
+
+// open is check, and then returns the store, or nil without --checkpoint. It loads a session if given none.
+func (o *checkpointOptions) open(session *cloud.Session, stopping *job.Stopping, grace time.Duration) (*checkpoint.Store, error) {
+	wanted, err := o.check(stopping, grace)
+	if wanted && session == nil {
+		session, err = cloud.Load(o.cmd.Context())
+	}
+	if !wanted || err != nil {
+		return nil, err
+	}
+	if o.Log = warn; term.IsTerminal(int(os.Stderr.Fd())) {
+		o.Terminal = os.Stderr
+	}
+	return checkpoint.NewStore(o.cmd.Context(), session, o.Options)
 }

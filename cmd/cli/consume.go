@@ -73,13 +73,12 @@ SIGTERM, SIGHUP, SIGQUIT or Ctrl-C stops receiving, and lets the work in hand fi
 			return err
 		}
 		warm := server.URL != nil
-		if consumer.Checkpoints, err = checkpoints.open(cmd.Context(), consumer.Session, warm); err != nil {
-			return err
+		grace := checkpoint.Grace
+		if checkpoints.Warm = warm; warm {
+			grace = warmGrace
 		}
-		if consumer.Checkpoints != nil && !cmd.Flags().Changed("grace") {
-			if stopping.Grace = checkpoint.Grace; warm {
-				stopping.Grace = warmGrace
-			}
+		if consumer.Checkpoints, err = checkpoints.open(consumer.Session, stopping, grace); err != nil {
+			return err
 		}
 		if warm {
 			if consumer.Worker, err = consume.NewServer(server.ServerOptions); err != nil {

@@ -30,6 +30,7 @@ func newIAMPolicy() *cobra.Command {
 	cmd.Flags().StringArrayVar(&opts.Queues, "queue", nil, "add what lastcall consume needs for the queue at this `URL`; may be repeated")
 	cmd.Flags().StringArrayVar(&opts.QueueKeys, "queue-kms-key", nil, "let it read a queue that is encrypted with your own key of this `ARN`; may be repeated")
 	cmd.Flags().StringArrayVar(&opts.Checkpoints, "checkpoint", nil, "add what run and consume need for the checkpoints at this `URL`; may be repeated")
+	encryptionFlag(cmd, &opts.CheckpointSSE)
 	cmd.Flags().BoolVar(&opts.Terminate, "terminate", false, "add what lastcall drain --terminate needs")
 	cmd.Flags().StringVar(&opts.Partition, "partition", "", "the AWS partition's `name`, such as aws-us-gov (default that of the queues and ARNs, or aws)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

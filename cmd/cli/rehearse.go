@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/rehearsal"
 	"github.com/lastcalld/lastcall/drain"
 )
@@ -31,12 +32,18 @@ It exits 1 if a step or CMD failed, or a step ran out of time.`,
 	var opts rehearsal.Options
 	reasons := strings.Trim(strings.ReplaceAll(fmt.Sprint(drain.Reasons), " ", ", "), "[]")
 	file, stopping := configFlag(cmd), takesCommand(cmd)
+	checkpoints := checkpointFlags(cmd)
 	cmd.Args = cobra.ArbitraryArgs
 	notice := cmd.Flags().String("notice", string(drain.Spot), "the notice's `REASON`: "+reasons)
 	cmd.Flags().DurationVar(&opts.Within, "within", 0, "give the drain at most `D`, so as not to wait out a long job")
 	cmd.Flags().BoolVar(&opts.RunHostSteps, "run-host-steps", false, "really run commands and stop services on this host")
 	_ = cmd.RegisterFlagCompletionFunc("notice", cobra.FixedCompletions(strings.Split(reasons, ", "), cobra.ShellCompDirectiveNoFileComp))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if wanted, err := checkpoints.check(stopping, checkpoint.Grace); err != nil {
+			return err
+		} else if wanted {
+			opts.Checkpoints = &checkpoints.Options
+		}
 		opts.Notice, opts.Command, opts.Stopping = drain.Reason(strings.ToLower(*notice)), args, *stopping
 		switch {
 		case !slices.Contains(drain.Reasons, opts.Notice):

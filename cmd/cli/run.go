@@ -48,12 +48,9 @@ from instance to instance. It exits 75 too if that cannot be restored.`,
 		if *id == "" && checkpoints.URL != "" {
 			return usageErrorf("--checkpoint needs --id, by which the next run finds it")
 		}
-		store, err := checkpoints.open(cmd.Context(), nil, false)
+		store, err := checkpoints.open(nil, stopping, checkpoint.Grace)
 		if err != nil {
 			return err
-		}
-		if store != nil && !cmd.Flags().Changed("grace") {
-			stopping.Grace = checkpoint.Grace
 		}
 		if *id == "" {
 			*id = job.NewID(filepath.Base(args[0]))
@@ -65,28 +62,14 @@ from instance to instance. It exits 75 too if that cannot be restored.`,
 		if err != nil {
 			return refusal(*id, err)
 		}
-		end := api.JobEnd{Outcome: api.JobFailed}
-		defer func() { held.End(end) }()
 
 		surviveClosedOutput()
-		command := job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()}
-		var folder *checkpoint.Folder
-		if store != nil {
-			if folder, err = restoreFor(held, store, &command); err != nil {
-				if held.Stopping().Err() != nil {
-					end.Outcome = api.JobHandedBack
-				}
-				return exitError{exitRefused, err}
-			}
-			defer folder.Close()
-		}
-		result, err := runner.Run(held, command)
-		if err != nil {
+		result, outcome, err := runner.RunWithCheckpoint(held, job.Command{Stdin: os.Stdin, Forward: keeper.Forwarded()}, store)
+		held.End(api.JobEnd{Outcome: outcome})
+		if _, unrestored := errors.AsType[job.RestoreError](err); unrestored {
+			return exitError{exitRefused, err}
+		} else if err != nil {
 			return err
-		}
-		end.Outcome = result.Outcome()
-		if folder != nil && settleCheckpoint(held, folder, result, command.Forward) && result.Noticed {
-			end.Outcome = api.JobHandedBack
 		}
 		if result.Stopped {
 			return context.Cause(held.Stopping())

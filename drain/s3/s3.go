@@ -54,7 +54,6 @@ func (s *Step) Validate() error {
 	var (
 		bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 		unitName   = regexp.MustCompile(`^[\w:.@*?\\][\w:.@*?\\-]{0,254}$`)
-		keyARN     = regexp.MustCompile(`^arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+$`)
 	)
 	var errs []error
 	fail := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
@@ -90,7 +89,7 @@ func (s *Step) Validate() error {
 			fail("journal: %q is not a unit's name; write one such as encoder.service", unit)
 		}
 	}
-	if s.KMSKey != "" && !keyARN.MatchString(s.KMSKey) {
+	if s.KMSKey != "" && !cloud.IsKeyARN(s.KMSKey) {
 		fail("kms_key: %q is not a key's ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID", s.KMSKey)
 	}
 	switch {
@@ -112,12 +111,7 @@ func (s *Step) Permissions() []cloud.Permission {
 		permissions[0].Actions = append(permissions[0].Actions, "s3:PutObjectAcl")
 	}
 	if s.KMSKey != "" {
-		// With a Bucket Key, an upload needs kms:Decrypt too. The condition keeps the role
-		// from decrypting anything itself.
-		permissions = append(permissions, cloud.Permission{
-			Actions: []string{"kms:GenerateDataKey", "kms:Decrypt"}, Resources: []string{s.KMSKey},
-			Conditions: []cloud.Condition{{Operator: "StringLike", Key: "kms:ViaService", Values: []string{"s3.*.amazonaws.com"}}},
-		})
+		permissions = append(permissions, cloud.S3KeyPermission(s.KMSKey))
 	}
 	return permissions
 }

@@ -22,10 +22,11 @@ type checkpointRig struct {
 	bucket *fake.Bucket
 }
 
-func newCheckpointRig(t *testing.T) checkpointRig {
+func newCheckpointRig(t *testing.T, policyFlags ...string) checkpointRig {
 	t.Parallel()
 	r := rig.New(t)
-	if err := r.Cloud.SetPolicy([]byte(r.MustRun("iam-policy", "--config", r.ConfigFile, "--checkpoint", checkpointURL))); err != nil {
+	policy := r.MustRun(append([]string{"iam-policy", "--config", r.ConfigFile, "--checkpoint", checkpointURL}, policyFlags...)...)
+	if err := r.Cloud.SetPolicy([]byte(policy)); err != nil {
 		t.Fatal(err)
 	}
 	r.StartDaemon()
@@ -154,6 +155,19 @@ func TestAJobWhoseCheckpointCannotBeRestoredDoesNotStart(t *testing.T) {
 	r.expect(r.start("touch ran"), 75, "does not match its checksum")
 	if r.Exists("ran") || len(r.folders()) > 0 {
 		t.Errorf("the command ran, or these are left: %v", r.folders())
+	}
+}
+
+func TestCheckpointsMeetABucketsDemandForEncryption(t *testing.T) {
+	const key = "arn:aws:kms:us-east-1:123456789012:key/1234abcd"
+	for sse, header := range map[string]string{"AES256": "AES256", key: "aws:kms"} {
+		t.Run(header, func(t *testing.T) {
+			r := newCheckpointRig(t, "--checkpoint-sse", sse)
+			r.Cloud.AddBucket(fake.BucketOptions{DemandedHeaders: map[string]string{"X-Amz-Server-Side-Encryption": header}})
+			r.expect(r.start("true"), 75, "cannot be restored")
+			r.expect(r.start(`echo one > "$STATE"; exit 75`, "--checkpoint-sse", sse), 75, "stored: 1 file")
+			r.expect(r.start(`grep -q one "$STATE"`, "--checkpoint-sse", sse), 0, "restored")
+		})
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,13 +18,14 @@ import (
 
 // Options are what a config does not say.
 type Options struct {
-	Group       string   // a name or a pattern; empty is any group
-	Fleet       bool     // the instances are in no group
-	Queues      []string // URLs that lastcall consume reads
-	QueueKeys   []string // ARNs of the KMS keys that those are encrypted with
-	Checkpoints []string // URLs of checkpoint stores
-	Terminate   bool     // lastcall drain --terminate is used
-	Partition   string   // empty is that of the queues, keys and target groups, or else "aws"
+	Group         string   // a name or a pattern; empty is any group
+	Fleet         bool     // the instances are in no group
+	Queues        []string // URLs that lastcall consume reads
+	QueueKeys     []string // ARNs of the KMS keys that those are encrypted with
+	Checkpoints   []string // URLs of checkpoint stores
+	CheckpointSSE checkpoint.Encryption
+	Terminate     bool   // lastcall drain --terminate is used
+	Partition     string // empty is that of the queues, keys and target groups, or else "aws"
 }
 
 // A Policy marshals to an IAM policy document.
@@ -44,8 +44,6 @@ type Statement struct {
 
 // A Condition holds values by operator and key.
 type Condition map[string]map[string][]string
-
-var keyARN = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[\w-]+$`)
 
 // For returns the policy for a config. The same needs always give the same text.
 func For(cfg config.Config, opts Options) (Policy, error) {
@@ -70,14 +68,14 @@ func For(cfg config.Config, opts Options) (Policy, error) {
 		needed = append(needed, consuming...)
 	}
 	for _, url := range opts.Checkpoints {
-		storing, err := checkpoint.Permissions(url)
+		storing, err := checkpoint.Permissions(url, opts.CheckpointSSE)
 		if err != nil {
 			return Policy{}, fmt.Errorf("--checkpoint: %w", err)
 		}
 		needed = append(needed, storing...)
 	}
 	for _, key := range opts.QueueKeys {
-		if !keyARN.MatchString(key) {
+		if !cloud.IsKeyARN(key) {
 			return Policy{}, fmt.Errorf("--queue-kms-key: %q is not a key's ARN, and IAM takes no alias here; aws kms describe-key --key-id prints it", key)
 		}
 		needed = append(needed, cloud.Permission{

@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 )
 
@@ -23,10 +26,18 @@ const (
 
 // startJob runs a command as lastcall run would. finish ends it if it still runs,
 // and reports whether it failed of its own accord.
-func (s *stage) startJob(ctx context.Context, argv []string, stopping job.Stopping) (finish func() error, err error) {
+func (s *stage) startJob(ctx context.Context, opts Options) (finish func() error, err error) {
+	argv, stopping := opts.Command, opts.Stopping
 	program, err := job.Find(argv)
 	if err != nil {
 		return nil, err
+	}
+	var store *checkpoint.Store
+	if c := opts.Checkpoints; c != nil {
+		c.Dir, c.Log = cmp.Or(c.Dir, s.dir), func(line string) { s.say(byDaemon, "%s", line) }
+		if store, err = checkpoint.NewStore(ctx, cloud.Local(s.endpoint, nil), *c); err != nil {
+			return nil, err
+		}
 	}
 	held, err := job.Start(ctx, s.daemon, job.NewID(filepath.Base(argv[0])), api.JobRequest{Grace: api.Duration(stopping.Grace)},
 		func(text string) { s.say(byTrouble, "%s", text) })
@@ -47,20 +58,16 @@ func (s *stage) startJob(ctx context.Context, argv []string, stopping job.Stoppi
 	runner := &job.Runner{Program: program, Stopping: stopping}
 	signals, result := make(chan os.Signal, 1), make(chan error, 1)
 	go func() {
-		ended, err := runner.Run(held, job.Command{Stdin: os.Stdin, Output: input, Forward: signals})
+		ended, outcome, err := runner.RunWithCheckpoint(held, job.Command{Stdin: os.Stdin, Output: input, Forward: signals}, store)
 		input.Close()
 		select {
 		case <-relayed:
 		case <-time.After(outputLimit):
 		}
-		end := api.JobEnd{Outcome: ended.Outcome()}
-		switch {
-		case err != nil:
-			end.Outcome = api.JobFailed
-		case ended.Status != 0 && !ended.Stopped && !ended.Left(): // the timeline shows those two
+		if err == nil && ended.Status != 0 && !ended.Stopped && !ended.Left() { // the timeline shows those two
 			err = fmt.Errorf("the job %s exited with %d", held.ID, ended.Status)
 		}
-		defer held.End(end)
+		defer held.End(api.JobEnd{Outcome: outcome})
 		result <- err
 	}()
 	_ = pause(ctx, headStart)

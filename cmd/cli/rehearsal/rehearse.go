@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/cmd/cli/timeline"
 	"github.com/lastcalld/lastcall/drain"
@@ -26,6 +27,8 @@ type Options struct {
 	// Command, if any, is run as a job.
 	Command  []string
 	Stopping job.Stopping
+	// Checkpoints, unless nil, gives the job a checkpoint in the fake.
+	Checkpoints *checkpoint.Options
 }
 
 // Rehearse plays a notice to a config. It fails if a step or the job does.
@@ -88,7 +91,7 @@ func (s *stage) play(ctx context.Context, cfg config.Config, opts Options) (repo
 	}
 	if len(opts.Command) > 0 {
 		var finish func() error
-		if finish, err = s.startJob(ctx, opts.Command, opts.Stopping); err != nil {
+		if finish, err = s.startJob(ctx, opts); err != nil {
 			return report, err
 		}
 		defer func() { err = errors.Join(err, finish()) }()
