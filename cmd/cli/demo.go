@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -14,30 +15,39 @@ import (
 )
 
 func newDemo() *cobra.Command {
-	worker := &cobra.Command{
-		Use:    "worker ENDPOINT QUEUE DIR",
+	encode := &cobra.Command{
+		Use:    "encode DIR",
 		Hidden: true,
-		Args:   cobra.ExactArgs(3),
+		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
 			defer stop()
-			return rehearsal.DemoWorker(ctx, cmd.OutOrStdout(), args[0], args[1], args[2])
+			video, err := io.ReadAll(cmd.InOrStdin())
+			if err != nil {
+				return err
+			}
+			finished, err := rehearsal.DemoEncode(ctx, cmd.OutOrStdout(), string(video), args[0])
+			if err == nil && !finished {
+				return exitError{code: exitRefused}
+			}
+			return err
 		},
 	}
 	cmd := &cobra.Command{
 		Use:     "demo",
 		GroupID: groupSetUp,
-		Short:   "Watch a drain in ten seconds, with no AWS account",
-		Long: `Watch the real daemon drain a Spot instance, against a fake AWS on loopback.
+		Short:   "Watch a drain in twelve seconds, with no AWS account",
+		Long: `Watch the real daemon drain a Spot instance, and its long job go on on another,
+against a fake AWS on loopback.
 
 It needs no AWS account and no root, and leaves nothing behind. It exits 1 unless
 the fake's own state shows that all of the story happened.`,
 		Args: noArguments,
 	}
-	cmd.AddCommand(worker)
+	cmd.AddCommand(encode)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return onStage(cmd, func(ctx context.Context, screen rehearsal.Screen) error {
-			return rehearsal.Demo(ctx, screen, []string{cmd.Name(), worker.Name()})
+			return rehearsal.Demo(ctx, screen, []string{cmd.Name(), encode.Name()})
 		})
 	}
 	return cmd

@@ -66,7 +66,8 @@ func TestTheDemoNeedsOnlyItsBinaryAndReadsWellInAPipe(t *testing.T) {
 	r := newStageRig(t)
 	r.Env = append(r.Env, "PATH=/nonexistent")
 	result := r.want(r.Start("demo"), 0, "is protected from scale-in", "sees the rebalance notice", "sees the spot notice",
-		"1 finished, 1 cut off (feature.mov); 1 message returned", "✓ Route 53", "✓ S3", "✓ Auto Scaling hook completed")
+		"1 finished, 1 handed back; 1 message returned", "✓ feature.mov went on from frame",
+		"✓ Route 53", "✓ S3", "✓ Auto Scaling hook completed")
 	for line := range strings.Lines(result.Stdout) {
 		if utf8.RuneCountInString(line) > 80 || strings.Contains(line, "\x1b") {
 			t.Errorf("this line is too wide, or coloured: %q", line)
@@ -81,8 +82,8 @@ func TestTheDemoNeedsOnlyItsBinaryAndReadsWellInAPipe(t *testing.T) {
 func (r stageRig) workerOf(demo *rig.Process) (pid int) {
 	r.t.Helper()
 	demo.WaitOutput("encoding feature.mov")
-	r.Eventually("the worker has a pid file", func() bool {
-		files, _ := filepath.Glob(r.Path("lastcall-*/worker.pid"))
+	r.Eventually("the demo has a child", func() bool {
+		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", demo.PID()))
 		for _, file := range files {
 			text, _ := os.ReadFile(file)
 			_, _ = fmt.Sscan(string(text), &pid)

@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
@@ -24,9 +21,6 @@ import (
 const demoConfig = `
 imds: {interval: 100ms}
 steps:
-  - type: sqs
-    queue_url: https://sqs.us-east-1.amazonaws.com/123456789012/encodes
-    pid_file: $DIR/worker.pid
   - type: route53
     zone_id: Z0123456789
     record: workers.example.com
@@ -38,10 +32,11 @@ steps:
 // What the config names, and the videos: one that there is time for, one that
 // there is not, and one that comes too late to be started.
 const (
-	demoQueue  = "encodes"
-	demoRecord = "workers.example.com"
-	demoPeer   = "10.0.0.99"
-	demoBucket = "example-logs"
+	demoQueue       = "encodes"
+	demoRecord      = "workers.example.com"
+	demoPeer        = "10.0.0.99"
+	demoBucket      = "example-logs"
+	demoCheckpoints = "checkpoints"
 
 	shortVideo = "trailer.mov"
 	longVideo  = "feature.mov"
@@ -51,6 +46,8 @@ const (
 const (
 	// demoWarning stands in for a Spot notice's two minutes. Cordon gets 5 s of it.
 	demoWarning = 12 * time.Second
+	// demoGrace is short enough to leave the short video its time.
+	demoGrace = 2 * time.Second
 	// beat is the time to read a scene.
 	beat = 1200 * time.Millisecond
 )
@@ -62,17 +59,19 @@ type demo struct {
 	zone   *fake.Zone
 	bucket *fake.Bucket
 	hook   string
+	// encoder holds the arguments with which this program calls [DemoEncode].
+	encoder []string
 
 	deadline time.Time // when EC2 takes the instance
 	// What the worker has said, and what the fake showed at that moment.
 	started, startedProtected atomic.Int32
-	stoppedReceiving          atomic.Bool
+	stoppedAt, resumedAt      atomic.Int64 // frames of the long video
 }
 
-// Demo tells the story of a Spot instance's last seconds. It fails unless the
-// fake's own state shows that all of it happened. worker holds the arguments with
-// which this program calls [DemoWorker].
-func Demo(ctx context.Context, screen Screen, worker []string) error {
+// Demo tells the story of a Spot instance's last seconds, and of its job's next. It fails
+// unless the fake's own state shows that all of it happened. encoder holds the arguments
+// with which this program calls [DemoEncode].
+func Demo(ctx context.Context, screen Screen, encoder []string) error {
 	s, ctx, err := newStage(ctx, screen)
 	if err != nil {
 		return err
@@ -86,7 +85,7 @@ func Demo(ctx context.Context, screen Screen, worker []string) error {
 		return err
 	}
 	d := &demo{
-		stage: s, hook: cfg.Hook.Name, queue: s.cloud.AddQueue(fake.QueueOptions{Name: demoQueue}),
+		stage: s, hook: cfg.Hook.Name, encoder: encoder, queue: s.cloud.AddQueue(fake.QueueOptions{Name: demoQueue}),
 		zone: s.cloud.AddZone(fake.ZoneOptions{}), bucket: s.cloud.AddBucket(fake.BucketOptions{Name: demoBucket}),
 	}
 	d.zone.Put(fake.Record{Name: demoRecord, TTL: 2, Values: []string{s.instance.State().PrivateIP, demoPeer}})
@@ -104,10 +103,11 @@ func Demo(ctx context.Context, screen Screen, worker []string) error {
 	d.print(d.Palette.Paint(timeline.Bold, "lastcall demo: the last seconds of a Spot instance") + "\n")
 	d.aside("The real daemon and AWS SDK, against a fake AWS. Nothing leaves this machine.")
 	d.heading("1. A worker takes two videos from a queue")
+	d.aside("It is: lastcall consume --queue URL --checkpoint s3://%s -- ./encode", demoCheckpoints)
 	if err := d.start(ctx, cfg); err != nil {
 		return err
 	}
-	stopWorker, err := d.startWorker(ctx, worker)
+	stopWorker, err := d.startWorker(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,11 @@ func Demo(ctx context.Context, screen Screen, worker []string) error {
 		return err
 	}
 	d.print("\n" + timeline.Draw(report, 0, time.Now(), d.Palette))
-	if err := errors.Join(d.review(), failedSteps(report)); err != nil {
+	if err := errors.Join(d.review("What the fake AWS shows now", d.claims()), failedSteps(report)); err != nil {
+		return err
+	}
+	stopWorker()
+	if err := d.moveOn(ctx); err != nil {
 		return err
 	}
 	d.print("\n")
@@ -130,8 +134,8 @@ func Demo(ctx context.Context, screen Screen, worker []string) error {
 }
 
 func (d *demo) play(ctx context.Context) error {
-	d.queue.Send(shortVideo)
-	d.queue.Send(longVideo)
+	d.send(shortVideo)
+	d.send(longVideo)
 	if err := await(ctx, "the worker to start its jobs", func() bool { return d.started.Load() == 2 }); err != nil {
 		return err
 	}
@@ -154,10 +158,13 @@ func (d *demo) play(ctx context.Context) error {
 	d.heading(fmt.Sprintf("3. The Spot notice comes (%s here, two minutes on EC2)", demoWarning))
 	d.deadline = time.Now().Add(demoWarning)
 	d.instance.Interrupt(fake.SpotTerminate, demoWarning)
-	if err := await(ctx, "the worker to stop receiving", d.stoppedReceiving.Load); err != nil {
+	if err := await(ctx, "the worker to stop receiving", func() bool {
+		status, err := d.daemon.Status(ctx)
+		return err == nil && status.State != api.Serving && status.Consumers == 0
+	}); err != nil {
 		return err
 	}
-	d.queue.Send(lateVideo)
+	d.send(lateVideo)
 	d.say(byAWS, "%s arrives in the queue", lateVideo)
 	if err := await(ctx, "the drain to end", d.hasHeard(cue{event: api.EventDrained})); err != nil {
 		return err
@@ -165,50 +172,47 @@ func (d *demo) play(ctx context.Context) error {
 	return d.awaitHook(ctx)
 }
 
-// startWorker runs the worker as a process of its own, for the sqs step to signal.
-func (d *demo) startWorker(ctx context.Context, args []string) (stop func(), err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	ctx, kill := context.WithCancel(ctx)
-	cmd := exec.CommandContext(ctx, self, append(args, d.endpoint, d.queue.URL(), d.dir)...)
-	cmd.Stderr = os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	output, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		kill()
-		return nil, fmt.Errorf("start the worker: %w", err)
-	}
-	gone := make(chan struct{})
-	go func() {
-		defer close(gone)
-		relay(output, d.hearWorker)
-		if err := cmd.Wait(); err != nil {
-			d.fail(fmt.Errorf("the worker failed: %w", err))
-		}
-	}()
-	if err := os.WriteFile(filepath.Join(d.dir, "worker.pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
-		d.fail(err)
-	}
-	return func() {
-		kill()
-		<-gone
-	}, nil
-}
+// send queues a video, and has the story call its job by its name.
+func (d *demo) send(video string) { d.alias(d.queue.Send(video), video) }
 
-func (d *demo) hearWorker(line string) {
-	d.say(byWorker, "%s", line)
-	switch {
-	case strings.HasPrefix(line, saysEncoding):
-		if d.instance.Protected() {
-			d.startedProtected.Add(1)
-		}
-		d.started.Add(1)
-	case line == saysNotReceiving:
-		d.stoppedReceiving.Store(true)
+// moveOn is the last act, on the instance that Auto Scaling launched at the hint.
+func (d *demo) moveOn(ctx context.Context) (err error) {
+	d.stopDaemon()
+	if err := pause(ctx, beat); err != nil {
+		return err
 	}
+	d.heading("5. The long job goes on, on the replacement")
+	next := &stage{narrator: d.narrator, dir: filepath.Join(d.dir, "next"), cloud: d.cloud, fail: d.fail, stopDaemon: func() {}}
+	defer func() { next.stopDaemon() }()
+	for _, instance := range d.instance.Group().Instances() {
+		if instance != d.instance {
+			next.instance = instance
+		}
+	}
+	if next.instance == nil {
+		return errors.New("the group has launched no replacement")
+	}
+	if next.endpoint, err = next.instance.Listen("127.0.0.1:0"); err != nil {
+		return err
+	}
+	cfg, err := loader.Parse("the replacement's config", nil)
+	if err := errors.Join(err, os.Mkdir(next.dir, 0o700)); err != nil {
+		return err
+	}
+	if err := next.start(ctx, cfg); err != nil {
+		return err
+	}
+	stopWorker, err := d.startWorker(ctx, next)
+	if err != nil {
+		return err
+	}
+	defer stopWorker()
+	err = await(ctx, "the replacement to take up both videos", func() bool {
+		return next.hasHeard(cue{event: api.EventJobEnded})() && len(framesIn(next.dir)) > 0
+	})
+	if err != nil {
+		return err
+	}
+	next.stopDaemon() // the hour that is left is not part of the story
+	return d.review("What the two instances did", d.lastClaims(next))
 }

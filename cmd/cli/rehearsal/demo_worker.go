@@ -5,107 +5,112 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/sqs"
-	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
-	"golang.org/x/sync/errgroup"
-
-	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/cloud"
-	"github.com/lastcalld/lastcall/cloud/queue"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/timeline"
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
-// The lines of the worker's that the demo listens for.
+// The lines of the encoder's that the demo listens for.
 const (
-	saysEncoding     = "encoding "
-	saysNotReceiving = "signalled by the sqs step: stops receiving, and works on"
+	saysEncoding = "encoding %s which takes %s"
+	saysStopped  = "told to stop: leaves %s at frame %d"
+	saysResumed  = "goes on with %s from frame %d"
 )
 
-const (
-	pollEvery = 50 * time.Millisecond
-	frameTime = 10 * time.Millisecond
-	cleanUp   = 400 * time.Millisecond // after being told to stop
-)
+const frameTime = 10 * time.Millisecond
 
-// A worker is the demo's stand-in for a user's queue consumer, and uses only the
-// daemon's public API.
-type worker struct {
-	queue  *queue.Queue
-	daemon *api.Client
-	dir    string
-	out    io.Writer
-}
-
-// DemoWorker encodes the videos that a queue names, each as a job. When ctx ends
-// it stops receiving, and returns once those in hand are finished or stopped.
-func DemoWorker(ctx context.Context, out io.Writer, endpoint, queueURL, dir string) error {
-	w := worker{queue.New(cloud.Local(endpoint, nil).AWS(""), queueURL), api.NewClient(filepath.Join(dir, socketName)), dir, out}
-	var videos errgroup.Group
-	// An open poll is never abandoned: it would still take a message, and strand it.
-	for carryOn := context.WithoutCancel(ctx); ctx.Err() == nil; {
-		received, err := w.queue.Client.ReceiveMessage(carryOn, &sqs.ReceiveMessageInput{QueueUrl: &queueURL})
-		if err != nil {
-			return cloud.Explain(err)
-		}
-		for _, message := range received.Messages {
-			videos.Go(func() error { return w.work(carryOn, message) })
-		}
-		when.Sleep(ctx, pollEvery)
-	}
-	fmt.Fprintln(out, saysNotReceiving)
-	return videos.Wait()
-}
-
-func (w worker) work(ctx context.Context, message types.Message) error {
-	video, handle := aws.ToString(message.Body), aws.ToString(message.ReceiptHandle)
-	// With the message attached, the daemon keeps it hidden, and returns it if the job is cut off.
-	_, events, err := w.daemon.Hold(ctx, video, api.JobRequest{SQS: &api.Message{QueueURL: w.queue.URL, ReceiptHandle: handle}})
-	if err != nil {
-		return err
-	}
-	defer events.Close()
-	working, stop := context.WithCancel(ctx)
-	go func() {
-		defer stop()
-		for event, err := events.Next(); err == nil && event.Type != api.EventStop; {
-			event, err = events.Next()
-		}
-	}()
-	if finished, err := w.encode(working, video); !finished {
-		return err
-	}
-	if err := w.queue.Delete(ctx, handle); err != nil {
-		return err
-	}
-	return w.daemon.EndJob(ctx, video)
-}
-
-// encode only writes a log, until the video's time is up or ctx ends.
-func (w worker) encode(ctx context.Context, video string) (finished bool, err error) {
-	log, err := os.Create(filepath.Join(w.dir, video+".log"))
+// DemoEncode is the demo's stand-in for a user's program, which knows nothing of lastcall but
+// its folder. It only writes a log in dir, until the video's frames are done or ctx ends.
+func DemoEncode(ctx context.Context, out io.Writer, video, dir string) (finished bool, err error) {
+	log, err := os.Create(filepath.Join(dir, video+".log"))
 	if err != nil {
 		return false, err
 	}
 	defer log.Close()
-	takes := 4 * time.Second
-	if video == longVideo {
-		takes = time.Hour
+	takes := map[string]time.Duration{shortVideo: 3500 * time.Millisecond, longVideo: time.Hour, lateVideo: time.Second}[video]
+	progress, frame := filepath.Join(os.Getenv(checkpoint.Variable), "frame"), 1
+	if saved, err := os.ReadFile(progress); err == nil {
+		frame, _ = strconv.Atoi(string(saved)) // the demo checks it
+		fmt.Fprintf(out, saysResumed+"\n", video, frame)
+	} else {
+		fmt.Fprintf(out, saysEncoding+"\n", video+",", timeline.Short(takes))
 	}
-	fmt.Fprintf(w.out, "%s%s, which takes %s\n", saysEncoding, video, timeline.Short(takes))
-	for frame, start := 1, time.Now(); time.Since(start) < takes; frame++ {
-		fmt.Fprintf(log, "%s %s: encoded frame %d\n", time.Now().Format(time.RFC3339Nano), video, frame)
+	for start := time.Now(); time.Since(start) < takes; frame++ {
 		if !when.Sleep(ctx, frameTime) {
-			fmt.Fprintf(w.out, "told to stop: gives up %s at frame %d\n", video, frame)
-			time.Sleep(cleanUp)
-			fmt.Fprintf(log, "stopped at frame %d\n", frame)
-			return false, nil
+			fmt.Fprintf(out, saysStopped+"\n", video, frame)
+			return false, os.WriteFile(progress, []byte(strconv.Itoa(frame)), 0o600)
 		}
+		fmt.Fprintf(log, "%s %s: encoded frame %d\n", time.Now().Format(time.RFC3339Nano), video, frame)
 	}
-	fmt.Fprintln(w.out, "finished", video)
+	fmt.Fprintln(out, "finished", video)
 	return true, nil
+}
+
+// startWorker runs `lastcall consume` on a stage. It finds that through the environment, so
+// the stage must be the one that was started last.
+func (d *demo) startWorker(ctx context.Context, on *stage) (stop func(), err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	ctx, kill := context.WithCancel(ctx)
+	cmd := exec.CommandContext(ctx, self, "consume", "--queue", d.queue.URL(), "--concurrency", "2", "--poll", "1s",
+		"--checkpoint", "s3://"+demoCheckpoints, "--checkpoint-dir", on.dir, "--grace", demoGrace.String(), "--", self)
+	cmd.Args = append(append(cmd.Args, d.encoder...), on.dir)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	output, err := cmd.StdoutPipe()
+	if cmd.Stderr = cmd.Stdout; err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		kill()
+		return nil, fmt.Errorf("start the worker: %w", err)
+	}
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		relay(output, func(line string) { d.hearWorker(on, line) }) // until its commands have ended too
+		if err := cmd.Wait(); ctx.Err() == nil {
+			d.fail(fmt.Errorf("the worker failed: %w", err))
+		}
+	}()
+	return func() {
+		kill()
+		<-gone
+	}, nil
+}
+
+func (d *demo) hearWorker(on *stage, line string) {
+	if own, ok := strings.CutPrefix(line, "lastcall: "); ok {
+		// The daemon's events tell the rest of what goes well.
+		if !strings.HasPrefix(own, "consuming ") && !strings.HasPrefix(own, "not receiving") && !strings.HasPrefix(own, "message ") {
+			d.say(byDaemon, "%s", own)
+		}
+		return
+	}
+	d.say(byWorker, "%s", line)
+	var video, takes string
+	var frame int64
+	says := func(format string, rest any) bool {
+		_, err := fmt.Sscanf(line, format, &video, rest)
+		return err == nil
+	}
+	switch {
+	case says(saysEncoding, &takes):
+		if on.instance.Protected() {
+			d.startedProtected.Add(1)
+		}
+		d.started.Add(1)
+	case says(saysStopped, &frame):
+		d.stoppedAt.Store(frame)
+	case says(saysResumed, &frame):
+		d.resumedAt.Store(frame)
+	}
 }

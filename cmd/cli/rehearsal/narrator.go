@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -42,6 +43,7 @@ type narrator struct {
 	mu      sync.Mutex
 	pending []passage
 	closed  bool
+	aliases map[string]string // what the story calls a message, by its id
 }
 
 type passage struct {
@@ -50,7 +52,7 @@ type passage struct {
 }
 
 func newNarrator(screen Screen) *narrator {
-	n := &narrator{Screen: screen, began: time.Now()}
+	n := &narrator{Screen: screen, began: time.Now(), aliases: map[string]string{}}
 	n.timer = time.AfterFunc(time.Hour, func() { n.flush(time.Now().Add(-lag)) })
 	return n
 }
@@ -106,7 +108,24 @@ func (n *narrator) say(who voice, format string, args ...any) {
 	n.sayAt(time.Now(), who, fmt.Sprintf(format, args...))
 }
 
+// alias has later lines say name in place of a message's id, and of its job's.
+func (n *narrator) alias(id, name string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.aliases[id] = name
+}
+
+func (n *narrator) withAliases(text string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for id, name := range n.aliases {
+		text = regexp.MustCompile(regexp.QuoteMeta(id)+`(-\w+)?`).ReplaceAllLiteralString(text, name)
+	}
+	return text
+}
+
 func (n *narrator) sayAt(at time.Time, who voice, text string) {
+	text = n.withAliases(text)
 	clock, name := fmt.Sprintf("%6.1fs", max(at.Sub(n.began), 0).Seconds()), fmt.Sprintf("  %-8s  ", who.name)
 	n.add(at, n.Palette.Paint(timeline.Dim, clock)+n.Palette.Paint(who.ink, name)+hang(text, len(clock+name))+"\n")
 }
