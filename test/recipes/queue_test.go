@@ -1,15 +1,14 @@
 package recipes
 
 import (
-	"os"
+	"fmt"
 	"path"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/test/sim"
@@ -23,7 +22,9 @@ func encoderInstance(c *fake.Cloud, p page) *fake.Instance {
 // bootEncoder returns an instance that has just begun a three-hour job.
 func bootEncoder(s *story) (*sim.Node, *sim.Job) {
 	node := s.boot(encoderInstance(s.cloud, s.page))
-	return node, s.job(node, "encode", 3*time.Hour)
+	job := node.Run(&sim.Job{ID: "encode", Length: 3 * time.Hour, Request: api.JobRequest{Grace: api.Duration(checkpoint.Grace)}})
+	s.pass(0)
+	return node, job
 }
 
 func TestAScaleInWaitsOutAThreeHourJob(t *testing.T) {
@@ -66,7 +67,7 @@ func TestAHintedEncoderFinishesItsJobAndMakesWayForItsReplacement(t *testing.T) 
 	})
 }
 
-func TestASpotNoticeLeavesAJob85SecondsAndShipsItsLog(t *testing.T) {
+func TestASpotNoticeStopsTheJobAfter9SecondsAndShipsItsLog(t *testing.T) {
 	queueWorkers.tell(t, func(s *story) {
 		s.poll = 500 * time.Millisecond
 		s.writeFile("log/encoder/encode.log", "part 1\n")
@@ -76,53 +77,45 @@ func TestASpotNoticeLeavesAJob85SecondsAndShipsItsLog(t *testing.T) {
 
 		s.pass(fake.SpotWarning - time.Second)
 		left := s.expectFate(job, sim.Stopped).Ended.Sub(noticed)
-		s.expect(left.Round(time.Second) == 85*time.Second, "85 s for the job, not %s", left)
+		s.expect(left.Round(time.Second) == 9*time.Second, "9 s for the job, not %s", left)
 		logs := path.Join("drains", node.ID(), s.cleanReport(node).ID) + "/"
 		shipped := s.cloud.Bucket(s.find(`bucket: (\S+)`)).Objects(logs)
 		s.expect(len(shipped) == 2, "the log and the report under %s, not %d objects", logs, len(shipped))
 	})
 }
 
-// installEncoder installs the page's script. Its parts are slow until the file hurry exists.
-func (h *host) installEncoder(hurry string) {
+// installEncoder installs the page's script. The part slow takes until it is stopped.
+func (h *host) installEncoder(slow string) {
 	h.install("encode", h.block("encode-part"))
-	h.install("encode-part", "#!/bin/sh\necho \"$1 $2\"\n[ -e "+hurry+" ] || sleep 0.3\n")
-	must(h.t, os.MkdirAll(h.Path("checkpoints"), 0o755))
+	h.install("encode-part", "#!/bin/sh\necho \"$2\"\nexec >\"$3\"\nprintf '%s ' \"$1\"\n[ $2 != "+slow+" ] || sleep 600\necho \"$2\"\n")
+	h.install("publish-video", "#!/bin/sh\ncat >"+h.Path("published")+"\n")
 	h.WriteFile("log/encoder/encode.log", "")
 }
 
-func TestASpotNoticeCheckpointsTheJobAndAnotherInstanceTakesItUp(t *testing.T) {
+func TestASpotNoticeMovesTheJobAndRepeatsOnePart(t *testing.T) {
 	t.Parallel()
 	first := queueWorkers.follow(t, encoderInstance)
-	first.installEncoder("hurry")
+	first.installEncoder("025")
+	checkpoints := first.Cloud.AddBucket(fake.BucketOptions{Name: first.find(`--checkpoint s3://([^/]+)`)})
 	queue := first.Cloud.AddQueue(fake.QueueOptions{Name: first.find(`consume --queue (\S+)`), Visibility: time.Hour})
-	checkpoint := path.Join("checkpoints", queue.Send("video-42"))
+	queue.Send("video-42")
 	first.StartDaemon()
 	first.startUnit("encoder.service")
-	first.Eventually("a part is done", func() bool { return strings.Contains(first.ReadFile("log/encoder/encode.log"), "video-42 1\n") })
-
-	first.ShowSpotNotice(fake.SpotTerminate, fake.SpotWarning)
-	first.WaitFile(checkpoint)
-	if counts := queue.Counts(); counts.InFlight != 1 || first.Status().JobCount != 1 {
-		t.Fatalf("the job did not go on after its checkpoint: %+v", counts)
-	}
-	first.ShowSpotNotice(fake.SpotTerminate, 2*time.Second) // spares the test the rest of the two minutes
+	first.Eventually("the slow part is under way", func() bool { return strings.Contains(first.ReadFile("log/encoder/encode.log"), "025") })
+	first.Interrupt(fake.SpotTerminate, time.Minute)
 	first.Eventually("the message is back", func() bool { return queue.Counts().Visible == 1 })
 
 	second := queueWorkers.follow(t, func(*fake.Cloud, page) *fake.Instance { return first.Group().Launch(fake.InstanceOptions{}) })
-	second.installEncoder("hurry")
-	second.WriteFile(checkpoint, first.ReadFile(checkpoint))
-	second.WriteFile("hurry", "")
+	second.installEncoder("none")
 	second.StartDaemon()
 	second.startUnit("encoder.service")
-	second.Eventually("the message is deleted", func() bool { return queue.Counts().Deleted == 1 })
+	second.Eventually("the message and its checkpoint are deleted", func() bool { return queue.Counts().Deleted == 1 && len(checkpoints.Objects("")) == 0 })
 
-	var want []string
-	saved, _ := strconv.Atoi(strings.TrimSpace(first.ReadFile(checkpoint)))
-	for part := saved; part < 100; part++ {
-		want = append(want, "video-42 "+strconv.Itoa(part)+"\n")
+	var whole strings.Builder
+	for part := 1; part <= 100; part++ {
+		fmt.Fprintf(&whole, "video-42 %03d\n", part)
 	}
-	if got := slices.Collect(strings.Lines(second.ReadFile("log/encoder/encode.log"))); saved == 0 || !slices.Equal(got, want) {
-		t.Errorf("after a checkpoint at part %d, the second instance did %q", saved, got)
+	if parts := strings.Fields(second.ReadFile("log/encoder/encode.log")); parts[0] != "025" || second.ReadFile("published") != whole.String() {
+		t.Errorf("the second instance did %q, and published:\n%s", parts, second.ReadFile("published"))
 	}
 }

@@ -11,7 +11,7 @@ func TestEachPagesRehearsalRunsAsWritten(t *testing.T) {
 		recipe
 		shows string
 	}{
-		"queue workers":           {queueWorkers, "1 finished"},
+		"queue workers":           {queueWorkers, "1 handed back"},
 		"CI runners":              {ciRunners, "the hook is completed"},
 		"web servers":             {webServers, "waited out its TTL"},
 		"ECS hosts":               {ecsHosts, "tasks stopped"},
@@ -23,7 +23,7 @@ func TestEachPagesRehearsalRunsAsWritten(t *testing.T) {
 			h := c.follow(t, anywhere)
 			h.Configure(withAgent(h.config, h.Endpoint))
 			if c.recipe == queueWorkers {
-				h.installEncoder("checkpoints/rehearsal")
+				h.installEncoder("025")
 			}
 			out := h.run(h.block("lastcall rehearse"))
 			if !strings.Contains(out, c.shows) {
