@@ -42,6 +42,7 @@ func TestBench(t *testing.T) {
 	t.Run("socket", measureJobStart)
 	t.Run("consume", measureConsume)
 	t.Run("stop", measureStop)
+	t.Run("checkpoint", measureCheckpoints)
 	t.Run("logs", measureLogs)
 	t.Run("flush", measureFlush)
 	t.Run("dns", measureDNS)
