@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -123,13 +124,17 @@ func (r *JobsReport) Count(id string, outcome Outcome, now time.Time) {
 
 // String words the counts, as in "2 finished, 1 handed back, 0 cut off".
 func (r JobsReport) String() string {
-	text := fmt.Sprint(r.Finished, " finished")
-	for i, n := range []int{r.Failed, r.HandedBack, r.Disconnected, r.Expired} {
+	counts := []string{fmt.Sprint(r.Finished, " finished")}
+	addIfAny := func(n int, outcome string) {
 		if n > 0 {
-			text += fmt.Sprint(", ", n, " ", []string{"failed", "handed back", "disconnected", "expired"}[i])
+			counts = append(counts, fmt.Sprint(n, " ", outcome))
 		}
 	}
-	return fmt.Sprint(text, ", ", len(r.CutOff), " cut off")
+	addIfAny(r.Failed, "failed")
+	addIfAny(r.HandedBack, "handed back")
+	addIfAny(r.Disconnected, "disconnected")
+	addIfAny(r.Expired, "expired")
+	return strings.Join(append(counts, fmt.Sprint(len(r.CutOff), " cut off")), ", ")
 }
 
 // Total counts the jobs, whatever became of them.
