@@ -105,7 +105,11 @@ type xmlGroup struct {
 	TrafficSources    []xmlTrafficSource `xml:"TrafficSources>member"`
 
 	OnAbandon string `xml:"InstanceLifecyclePolicy>RetentionTriggers>TerminateHookAbandon"`
+
+	WarmPoolConfiguration *xmlWarmPool
 }
+
+type xmlWarmPool struct{ PoolState string }
 
 func describeGroups(r *request) (*reply, *apiError) {
 	names := r.list("AutoScalingGroupNames.member.#")
@@ -131,6 +135,9 @@ func (g *Group) describe(withInstances bool) xmlGroup {
 		MinSize: g.opts.MinSize, MaxSize: max(g.desired, 10_000), DesiredCapacity: g.desired,
 		CapacityRebalance: g.opts.CapacityRebalance, NewInstancesProtectedFromScaleIn: g.opts.ProtectNew,
 		OnAbandon: "terminate",
+	}
+	if state, pooled := strings.CutPrefix(string(g.opts.WarmPool), "Warmed:"); pooled {
+		out.WarmPoolConfiguration = &xmlWarmPool{state}
 	}
 	if g.opts.Retain {
 		out.OnAbandon = "retain"

@@ -17,7 +17,8 @@ import (
 var percent = unit{name: "%", size: 0.01}
 
 // measureProbes counts all of the daemon's CPU time, its polls of IMDS included. No
-// probe matches, so each has to consider every process.
+// probe matches, so each has to consider every process. The 2,000 sleep; a process that has
+// run since the last scan costs more, as its command line is read again.
 func measureProbes(t *testing.T) {
 	for i := range 2000 {
 		idler := exec.Command("sleep", "600", fmt.Sprint("0.", i, strings.Repeat("0", 100)))

@@ -69,6 +69,14 @@ func (e *exam) launchHook(ctx context.Context) findings {
 		return missing(finding.Fail, "hook.launch_name has no effect")
 	case len(e.cfg.Ready) > 0:
 		return missing(finding.Warn, "it counts a new instance as in service before the ready probes are true")
+	case len(timeouts) == 0 && e.hasWarmPool(ctx):
+		return missing(finding.Warn, "an instance enters its warm pool without waiting for user data to finish")
 	}
 	return nil
+}
+
+// hasWarmPool leaves an error to the check of the group's settings, which makes the same call.
+func (e *exam) hasWarmPool(ctx context.Context) bool {
+	group, _ := cloud.RetryValue(ctx, func(ctx context.Context) (hooks.Group, error) { return e.scaling.Group(ctx, e.member.Group) })
+	return group.WarmPool
 }

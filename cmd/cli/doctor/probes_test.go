@@ -30,3 +30,13 @@ func TestEachProbeIsAskedAndTheLaunchHookLookedFor(t *testing.T) {
 		}
 	}
 }
+
+func TestAWarmPoolWithoutALaunchHookIsAWarning(t *testing.T) {
+	for _, hasHook := range []bool{false, true} {
+		host := faketest.InGroup(t, fake.GroupOptions{WarmPool: fake.WarmedStopped, Hooks: []fake.Hook{{Name: "other", Launch: hasHook}}})
+		report := doctor.Examine(t.Context(), settings(t, ""), host.Session, doctor.Options{}).String()
+		if regexp.MustCompile(`WARN +launch hook .*user data`).MatchString(report) == hasHook {
+			t.Errorf("the group has a launch hook: %t; got:\n%s", hasHook, report)
+		}
+	}
+}
