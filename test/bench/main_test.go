@@ -37,6 +37,7 @@ func TestBench(t *testing.T) {
 	t.Run("notice", measureNotice)
 	t.Run("hook", measureHook)
 	t.Run("idle", measureIdle)
+	t.Run("probes", measureProbes)
 	t.Run("binary", measureBinary)
 	t.Run("run", measureRun)
 	t.Run("socket", measureJobStart)
