@@ -2,6 +2,7 @@ package job
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"time"
 
@@ -46,5 +47,5 @@ func (r *Runner) Room() (commands int, why string) {
 	if byFiles := (files.Free() - max(files.Max/4, 16)) / filesPerStart; byFiles < commands {
 		commands, tightest = byFiles, files
 	}
-	return max(commands, least), tightest.String()
+	return max(commands, least), fmt.Sprintf("%s and %d commands still starting", tightest, starting)
 }
