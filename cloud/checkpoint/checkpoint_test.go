@@ -172,6 +172,20 @@ func TestASlowLinkIsNotCutOffAndShowsProgress(t *testing.T) {
 	})
 }
 
+// Behind a proxy that takes a whole upload at once, a slow link looks like a late answer.
+func TestALargeUploadIsGivenTimeForItsAnswer(t *testing.T) {
+	simulate(t, func(s *site) {
+		folder := s.restore()
+		s.write(folder, strings.Repeat("x", 8<<20))
+		puts := s.Count("PutObject")
+		s.Cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.DelayAnswer, Delay: 20 * time.Second, Times: 1})
+		s.must(folder.Save(s.Context()))
+		if n := s.Count("PutObject") - puts; n != 3 {
+			s.Errorf("the content, the manifest and the head took %d uploads", n)
+		}
+	})
+}
+
 func TestAFolderPastTheLimitsIsRefusedBeforeAnythingIsSent(t *testing.T) {
 	s := newSite(t)
 	folder := s.restore()

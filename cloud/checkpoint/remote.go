@@ -29,8 +29,9 @@ const (
 	patience = time.Minute
 	// lastPatience is for the save of a job that leaves, whose work is otherwise lost.
 	lastPatience = time.Hour
-	// maxStall is where the time that a request may stand still stops doubling.
-	maxStall = 40 * time.Second
+	// An upload may stand still for this much longer for each MiB, since on a slow link
+	// nothing shows while buffers and proxies work it off.
+	stallPerMiB = 2 * time.Second
 
 	dataFolder = "data/"
 )
@@ -69,13 +70,18 @@ type request struct {
 
 // retry repeats an attempt until it works, fails for good, or has failed for too long.
 func (r remote) retry(ctx context.Context, attempt func(request) error) error {
+	return r.retryWithStall(ctx, cloud.CallTimeout, attempt)
+}
+
+// retryWithStall lets the first attempt stand still for this long. That doubles, up to three times, each time it runs out.
+func (r remote) retryWithStall(ctx context.Context, stall time.Duration, attempt func(request) error) error {
 	var firstFailure time.Time
 	final := func(err error) bool {
 		firstFailure = when.Earliest(firstFailure, time.Now())
 		return cloud.Permanent(err) || errors.Is(err, ErrTakenOver) || errors.Is(err, ErrDamaged) || errors.Is(err, errNewerFormat) ||
 			time.Since(firstFailure) >= r.patience
 	}
-	stall := cloud.CallTimeout
+	maxStall := 8 * stall
 	return cloud.Explain(when.Retry{Wait: cloud.Backoff.Wait, Final: final}.Do(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
@@ -134,7 +140,8 @@ func (r request) get(name string, buffer []byte) (body []byte, etag string, err 
 }
 
 func (r remote) upload(ctx context.Context, object string, body []byte) error {
-	return r.retry(ctx, func(r request) error { return r.put(dataFolder+object, body, s3.PutObjectInput{}) })
+	stall := cloud.CallTimeout + time.Duration(len(body)>>20)*stallPerMiB
+	return r.retryWithStall(ctx, stall, func(r request) error { return r.put(dataFolder+object, body, s3.PutObjectInput{}) })
 }
 
 func (r remote) download(ctx context.Context, object string, buffer []byte) (body []byte, err error) {
