@@ -155,7 +155,7 @@ func TestSomeoneElsesSignalLeavesDoubtOnlyIfTheFolderWasInUse(t *testing.T) {
 				t.Fatalf("the command is in group %d: %v", group, err)
 			}
 			_ = syscall.Kill(-group, syscall.SIGTERM)
-			if result := x.wait("working"); !result.Told || strings.Contains(result.CutWriter, "SIGTERM from outside") != tc.doubt {
+			if result := x.wait("working"); !result.Told || (result.CutWriter != "") != tc.doubt {
 				t.Errorf("got %+v", result)
 			}
 		})
