@@ -45,6 +45,7 @@ type Message struct {
 type message struct {
 	Message
 	order                   int
+	bodyDigest              string
 	firstReceived, received time.Time
 	timer                   *time.Timer
 }
@@ -163,7 +164,7 @@ func (q *Queue) note(m *message, what string) {
 }
 
 func (q *Queue) send(in Message) string {
-	m := &message{Message: Message{Body: in.Body, Group: in.Group, Attributes: in.Attributes, ID: q.cloud.uuid(), Sent: time.Now()}}
+	m := &message{Message: Message{Body: in.Body, Group: in.Group, Attributes: in.Attributes, ID: q.cloud.uuid(), Sent: time.Now()}, bodyDigest: digest([]byte(in.Body))}
 	q.note(m, "sent")
 	q.add(m)
 	return m.ID

@@ -224,7 +224,7 @@ func (m *message) describe(in sqsInput) jsonMessage {
 	}
 	attributes := only(m.Attributes, in.MessageAttributeNames)
 	return jsonMessage{
-		ID: m.ID, ReceiptHandle: m.Handle, Body: m.Body, MD5OfBody: digest([]byte(m.Body)),
+		ID: m.ID, ReceiptHandle: m.Handle, Body: m.Body, MD5OfBody: m.bodyDigest,
 		Attributes:        only(system, slices.Concat(in.AttributeNames, in.MessageSystemAttributeNames)),
 		MessageAttributes: attributes, MD5OfMessageAttributes: attributesDigest(attributes),
 	}

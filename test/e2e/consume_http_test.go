@@ -27,7 +27,7 @@ func warmWorker(t *testing.T, address string, handle http.HandlerFunc) *httptest
 	}
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handle}}
 	server.Start()
-	t.Cleanup(server.Close)
+	t.Cleanup(func() { _ = server.Config.Close() }) // without waiting for open requests
 	return server
 }
 
@@ -194,8 +194,12 @@ func TestAMessageWaitsInHandWhileItsWorkerRestarts(t *testing.T) {
 		if try := req.Header.Get("X-Aws-Sqsd-Receive-Count"); try != "1" {
 			t.Errorf("this is try %s", try)
 		}
+		if bodyOf(req) != "next" {
+			r.queue.Send("next")
+			awaitNotice(req)
+		}
 	})
-	r.waitCounts(fake.QueueCounts{Deleted: 1})
+	r.waitCounts(fake.QueueCounts{InFlight: 1, Deleted: 1}) // receiving goes on beside it
 }
 
 func TestABusyWarmWorkerGetsNoMoreThanItsSlotsAndEachMessageOnce(t *testing.T) {

@@ -201,3 +201,10 @@ func TestAtALimitOnTasksConsumeTakesLessAndLosesNothing(t *testing.T) {
 	r := newConsumeRig(t, fake.QueueOptions{})
 	r.consumeUnderLimit(t, "echo $$ >"+limitTasks(t, 250)+"/cgroup.procs", "--", "sh", "-ec", "sleep 0.3 | cat | cat")
 }
+
+func TestAtTheDaemonsLimitOnFilesConsumeLosesNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.StartDaemonAs(r.DaemonCommand("ulimit -n 128"))
+	consumeRig{r, r.Cloud.AddQueue(fake.QueueOptions{})}.consumeUnderLimit(t, "true", "--", "sleep", "1")
+}

@@ -86,11 +86,12 @@ func unlessCanceled(err error) error {
 // A run is the state of one call of Run.
 type run struct {
 	Consumer
-	queue    *source
-	pace     *pace
-	fail     context.CancelCauseFunc
-	running  sync.WaitGroup
-	refusals atomic.Int64 // of jobs, in a row
+	queue     *source
+	pace      *pace
+	fail      context.CancelCauseFunc
+	running   sync.WaitGroup
+	refusals  atomic.Int64              // of jobs, in a row
+	newestJob atomic.Pointer[sharedJob] // nil unless messages may share jobs
 
 	refused condition // the daemon takes no consumer or no job
 	unready condition // the worker takes no message
@@ -184,7 +185,7 @@ func (r *run) pollIfDue(ctx context.Context, s *shift) {
 				r.fail(err)
 			}
 			// Also if told to stop meanwhile: the try is spent, and the cause may have passed.
-			started, err := r.start(ctx, messages)
+			started, err := r.start(ctx, s, messages)
 			if err != nil {
 				s.refuse(messages[started:], err)
 			}

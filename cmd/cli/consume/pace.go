@@ -38,7 +38,7 @@ type pace struct {
 
 	mu           sync.Mutex
 	now          load
-	waiting      int // messages that the worker is not ready for
+	pausedUntil  time.Time
 	polls        int
 	allowedPolls int // above one only while the queue has a backlog
 	gatherUntil  time.Time
@@ -79,10 +79,12 @@ func (p *pace) due() (n int, at time.Time) {
 	defer p.mu.Unlock()
 	free := p.slots - p.now.asked - p.now.working
 	switch {
-	case free <= 0 || p.polls >= p.allowedPolls || p.waiting > 0 || p.now.inHand-p.now.working >= maxUnsettled:
+	case free <= 0 || p.polls >= p.allowedPolls || p.now.inHand-p.now.working >= maxUnsettled:
 		return 0, at
 	case p.failures >= failuresToSlow && p.polls > 0:
 		return 0, at
+	case time.Now().Before(p.pausedUntil):
+		return 1, p.pausedUntil
 	case p.failures >= failuresToSlow:
 		return 1, p.slowUntil
 	case free >= p.batch || free*4 >= p.slots: // no more than a quarter of the slots ever wait
@@ -142,11 +144,8 @@ func (p *pace) workBegins() {
 func (p *pace) workEnds() { p.change(func() { p.now.working-- }) }
 func (p *pace) settled()  { p.change(func() { p.now.inHand-- }) }
 
-// holdUp stops receiving until resume is called.
-func (p *pace) holdUp() (resume func()) {
-	p.change(func() { p.waiting++ })
-	return func() { p.change(func() { p.waiting-- }) }
-}
+// pauseFor has no poll begin for d.
+func (p *pace) pauseFor(d time.Duration) { p.change(func() { p.pausedUntil = time.Now().Add(d) }) }
 
 func (p *pace) succeeded() {
 	p.change(func() {

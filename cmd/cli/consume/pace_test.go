@@ -112,9 +112,9 @@ func TestAFewOfManySlotsWaitBrieflyToShareAReceive(t *testing.T) {
 func TestNothingIsReceivedWhileMessagesPileUpInHand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPace(1, 10, func(string) {})
-		resume := p.holdUp()
-		wantNoPoll(t, p)
-		resume()
+		p.pauseFor(time.Second)
+		wantPoll(t, p, 1, time.Second)
+		bring(p, 1, 0)
 		for range maxUnsettled {
 			wantPoll(t, p, 1, 0)
 			bring(p, 1, 1)

@@ -12,9 +12,9 @@ import (
 	"github.com/lastcalld/lastcall/internal/when"
 )
 
-// workerPatience is how long a message that was received waits for a worker that has
-// stopped being ready. Giving it back costs it a try, and keeping it delays it.
-const workerPatience = time.Minute
+// longestWait is how long a message that was received may wait to be started. Giving it
+// back costs it a try, and keeping it delays it.
+const longestWait = time.Minute
 
 // A task is the work on one message, from its job's start to its end.
 type task struct {
@@ -29,29 +29,37 @@ type task struct {
 
 // start gets the messages of one receive their jobs, and starts work on them. It stops
 // at the first that is refused, or when ctx has ended.
-func (r *run) start(ctx context.Context, messages []*message) (started int, err error) {
-	for started < len(messages) {
+func (r *run) start(ctx context.Context, s *shift, messages []*message) (started int, err error) {
+	for n, m := range messages {
 		if err := ctx.Err(); err != nil {
-			return started, err
+			return n, err
 		}
-		id := job.NewID(messages[started].id)
-		held, err := job.Start(ctx, r.Daemon, id, api.JobRequest{Grace: api.Duration(r.Grace)}, r.Log)
+		if shared := r.newestJob.Load(); shared.join() {
+			r.share(ctx, shared, m)
+			continue
+		}
+		held, err := r.startJob(ctx, s, m)
 		if err != nil {
-			return started, err
+			return n, err
 		}
 		r.refusals.Store(0)
-		t := r.newTask(messages[started], id, held)
-		started++
-
-		shared := &sharedJob{Job: held}
+		t, shared := r.newTask(m, held.ID, held), newSharedJob(held)
 		if r.Worker.warm() && r.Checkpoints == nil {
-			for ; started < len(messages); started++ {
-				r.share(ctx, shared, messages[started])
-			}
+			r.newestJob.Store(shared)
 		}
-		r.running.Go(func() { shared.end(r.complete(ctx, t, func(verdict) {})) })
+		r.running.Go(func() { shared.leave(r.complete(ctx, t, func(verdict) {})) })
 	}
-	return started, nil
+	return len(messages), nil
+}
+
+// startJob waits for a daemon that is at its limit on jobs or open files.
+func (r *run) startJob(ctx context.Context, s *shift, m *message) (*job.Job, error) {
+	for {
+		held, err := job.Start(ctx, r.Daemon, job.NewID(m.id), api.JobRequest{Grace: api.Duration(r.Grace)}, r.Log)
+		if !api.Refused(err, api.CodeTooManyJobs) || !r.waitInHand(s.open, m.received, err) {
+			return held, err
+		}
+	}
 }
 
 func (r *run) newTask(m *message, jobID string, held *job.Job) *task {
@@ -110,25 +118,31 @@ func (r *run) restore(t *task) (*checkpoint.Folder, error) {
 	return folder, err
 }
 
-// deliver hands the message to the worker. While that is not ready, the message waits
-// in hand, which costs it no try, and nothing more is received.
+// deliver hands the message to the worker, and waits for one that is not ready.
 func (r *run) deliver(ctx context.Context, t *task) result {
-	res := r.Worker.work(t)
-	if res.verdict != notReady {
-		return res
-	}
-	defer r.pace.holdUp()()
-	r.workerUnready(res.why)
-	for giveUp := time.Now().Add(workerPatience); res.verdict == notReady; res = r.Worker.work(t) {
-		if time.Now().After(giveUp) {
-			r.pace.failed(res.why.Error())
-			return result{verdict: notStarted, why: res.why}
+	for began, tries := time.Now(), 1; ; tries++ {
+		res := r.Worker.work(t)
+		if res.verdict != notReady {
+			return res
 		}
-		if !when.Sleep(ctx, lookEvery) || t.job.Load().Noticed() {
+		if tries == 1 {
+			t.logf("waits: %v", res.why)
+		}
+		if t.job.Load().Noticed() || !r.waitInHand(ctx, began, res.why) {
 			return result{verdict: notStarted, why: res.why}
 		}
 	}
-	return res
+}
+
+// waitInHand waits a moment for a message that cannot start yet, which costs it no try.
+// Nothing is received meanwhile. It reports false if the message should go back instead.
+func (r *run) waitInHand(ctx context.Context, since time.Time, why error) bool {
+	if time.Since(since) > longestWait {
+		r.pace.failed(why.Error())
+		return false
+	}
+	r.pace.pauseFor(2 * lookEvery)
+	return when.Sleep(ctx, lookEvery)
 }
 
 // settle deletes or returns the message. A checkpoint is stored before the message can
