@@ -41,7 +41,7 @@ func (s *Step) CheckWrite(ctx context.Context, env *drain.Env) []finding.Finding
 		return []finding.Finding{finding.Pass("stored s3://%s/%s", s.Bucket, key)}
 	}
 	failure := finding.Fail("cannot store s3://%s/%s: %v", s.Bucket, key, err)
-	if cloud.Denied(err) {
+	if cloud.LacksPermission(err) {
 		failure = failure.FixWith("lastcall iam-policy")
 	}
 	return []finding.Finding{failure}

@@ -2,7 +2,8 @@ package logship
 
 import (
 	"cmp"
-	"hash/maphash"
+	"crypto/sha256"
+	"encoding/binary"
 	"slices"
 
 	"github.com/lastcalld/lastcall/internal/logship/logdir"
@@ -48,7 +49,6 @@ func (b *backlog) sort() {
 // A shelf remembers finished files in 40 bytes each: enough to see that one has not
 // changed, and to give it its stream back if it has.
 type shelf struct {
-	seed    maphash.Seed
 	entries map[uint64]shelved // by a hash of the file's path and ID
 	files   int                // these two include files that are gone
 	bytes   int64
@@ -59,10 +59,11 @@ type shelved struct {
 	unsealed, tag, head, tail uint32
 }
 
-func newShelf() shelf { return shelf{seed: maphash.MakeSeed(), entries: map[uint64]shelved{}} }
+func newShelf() shelf { return shelf{entries: map[uint64]shelved{}} }
 
 func (sh *shelf) key(name Path, id logdir.ID) uint64 {
-	return maphash.String(sh.seed, string(name)) ^ maphash.Comparable(sh.seed, id)
+	sum := sha256.Sum256(appendWords([]byte(name), id.Device, id.Inode, uint64(id.Born)))
+	return binary.LittleEndian.Uint64(sum[:])
 }
 
 // put takes a stream if it is finished, and has nothing unusual to remember or report.
@@ -107,4 +108,42 @@ func (sh *shelf) take(name Path, id logdir.ID, owner uint32) *stream {
 	s.sent.add(span{0, e.size})
 	s.sealed.add(span{0, e.size - int64(e.unsealed)})
 	return s
+}
+
+func appendWords(data []byte, words ...uint64) []byte {
+	for _, word := range words {
+		data = binary.LittleEndian.AppendUint64(data, word)
+	}
+	return data
+}
+
+// A shelfRecord is a part of the shelf, as the ledger holds it.
+type shelfRecord struct {
+	Entries []byte // five words each
+	Files   int    `json:",omitempty"`
+	Bytes   int64  `json:",omitempty"`
+}
+
+const entrySize = 5 * 8
+
+// save passes the shelf to write, in parts that fit a line of the ledger.
+func (sh *shelf) save(write func(fileRecord)) {
+	part := shelfRecord{Files: sh.files, Bytes: sh.bytes}
+	for key, e := range sh.entries {
+		part.Entries = appendWords(part.Entries, key, uint64(e.size), uint64(e.modified),
+			uint64(e.unsealed)<<32|uint64(e.tag), uint64(e.head)<<32|uint64(e.tail))
+		if len(part.Entries) == 1000*entrySize {
+			write(fileRecord{Shelf: &part})
+			part = shelfRecord{}
+		}
+	}
+	write(fileRecord{Shelf: &part})
+}
+
+func (sh *shelf) load(part *shelfRecord) {
+	sh.files, sh.bytes = sh.files+part.Files, sh.bytes+part.Bytes
+	for rest := part.Entries; len(rest) >= entrySize; rest = rest[entrySize:] {
+		word := func(i int) uint64 { return binary.LittleEndian.Uint64(rest[8*i:]) }
+		sh.entries[word(0)] = shelved{int64(word(1)), int64(word(2)), uint32(word(3) >> 32), uint32(word(3)), uint32(word(4) >> 32), uint32(word(4))}
+	}
 }

@@ -66,9 +66,10 @@ func (f *fileShipper) inspect(look func(), giveUp <-chan time.Time) bool {
 }
 
 func (f *fileShipper) follow(ctx context.Context, flushes <-chan *flush) {
-	defer close(f.stopped)
 	f.tracker = newTracker(f.shipper.opts)
-	defer f.close()
+	defer f.closeLedger() // last, as the outcome need not wait for it
+	defer close(f.stopped)
+	defer f.releaseAll()
 	f.startScan(ctx)
 	for tick := time.Tick(scanEvery); ctx.Err() == nil; f.dispatch(ctx) {
 		var batches <-chan []logdir.File

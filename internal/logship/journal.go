@@ -2,7 +2,6 @@ package logship
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -55,13 +54,6 @@ type feedState struct {
 }
 
 func (f *feed) path() Path { return Path("journal/" + f.Unit) }
-
-func (f *feed) pieceName() string {
-	if f.Backlog {
-		return fmt.Sprintf("0-%09d.gz", lastPiece-f.Pieces)
-	}
-	return fmt.Sprintf("1-%09d.gz", f.Pieces)
-}
 
 func (f *feed) publish() { f.seen.Store(new(*f)) }
 

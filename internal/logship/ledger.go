@@ -2,10 +2,12 @@ package logship
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -49,6 +51,25 @@ func (l *ledger[Record]) write(record Record) bool {
 	}
 	l.warn(err)
 	return err == nil
+}
+
+// replace swaps all records for those that fill writes, or leaves them if it cannot. The
+// ledger keeps its time, and takes no more records.
+func (l *ledger[Record]) replace(fill func(write func(Record))) {
+	before, err := l.file.Stat()
+	if err != nil {
+		return
+	}
+	fresh, err := os.OpenFile(l.file.Name()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return
+	}
+	defer os.Remove(fresh.Name())
+	lines := bufio.NewWriter(fresh) // which keeps any error for Flush
+	fill(func(record Record) { _ = json.NewEncoder(lines).Encode(record) })
+	if cmp.Or(lines.Flush(), fresh.Close(), os.Chtimes(fresh.Name(), time.Time{}, before.ModTime())) == nil {
+		_ = os.Rename(fresh.Name(), l.file.Name())
+	}
 }
 
 func (l *ledger[Record]) warn(err error) {

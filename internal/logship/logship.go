@@ -153,10 +153,9 @@ func (s *Shipper) Stop() Outcome {
 	s.stop()
 	select {
 	case <-s.stopped:
-		return s.outcome(outOfTime, nil)
 	case <-time.After(windDown):
-		return s.outcome(outOfTime, time.After(windDown/10))
 	}
+	return s.outcome(outOfTime, time.After(windDown/10))
 }
 
 // outcome gives the reason pending for what is merely unsent.

@@ -29,6 +29,9 @@ type Outcome struct {
 	NotShipped []Remark `json:"not_shipped"`
 	Refused    []Remark `json:"refused"`
 	Notes      []Remark `json:"notes"` // where nothing is known to be missing
+	// Lengths says how far the files reach that may have several pieces or rotations, so that a
+	// reader can tell if the last piece is gone.
+	Lengths []Remark `json:"lengths,omitempty"`
 	// BytesNotShipped is of files, whether they are listed or not.
 	BytesNotShipped int64    `json:"bytes_not_shipped"`
 	Unlisted        Unlisted `json:"unlisted,omitzero"`
@@ -48,7 +51,7 @@ type Remark struct {
 	Pieces string `json:"pieces,omitempty"`
 	From   *int64 `json:"from,omitempty"`
 	To     *int64 `json:"to,omitempty"`
-	Reason string `json:"reason"`
+	Reason string `json:"reason,omitempty"`
 }
 
 func (o *Outcome) shorten() {
@@ -66,6 +69,7 @@ func (o *Outcome) shorten() {
 	cut(&o.NotShipped, &o.Unlisted.NotShipped)
 	cut(&o.Refused, &o.Unlisted.Refused)
 	cut(&o.Notes, &o.Unlisted.Notes)
+	cut(&o.Lengths, new(int))
 }
 
 func (o Outcome) String() string {
@@ -96,7 +100,7 @@ func (o Outcome) Err() error {
 
 func (t *tracker) outcome(pending string) Outcome {
 	o := Outcome{Files: t.shelf.files, Bytes: t.shelf.bytes}
-	var counted Path
+	var counted, previous Path
 	for _, s := range slices.SortedFunc(slices.Values(t.streams), func(a, b *stream) int {
 		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Order, b.Order))
 	}) {
@@ -110,6 +114,10 @@ func (t *tracker) outcome(pending string) Outcome {
 		}
 		o.Bytes, o.BytesNotShipped = o.Bytes+s.sent.size()-s.holes.size(), o.BytesNotShipped+missing.size()
 		o.NotShipped = append(o.NotShipped, s.remarks(missing, s.whyMissing(pending))...)
+		if last := len(s.sent) - 1; last >= 0 && (s.Longest >= minPiece || t.latest[s.Path] != s || s.Path == previous) {
+			o.Lengths = append(o.Lengths, Remark{Path: s.Path, Pieces: s.name(), To: new(s.sent[last].To)})
+		}
+		previous = s.Path
 		holes := slices.Clone(s.holes)
 		holes.add(span{0, s.Source.Content.From})
 		o.Notes = append(o.Notes, s.remarks(holes, "a hole, which holds no data")...)

@@ -1,6 +1,8 @@
 package logship
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/url"
 	"strings"
 	"unicode"
@@ -33,4 +35,26 @@ func (p *Path) UnmarshalText(text []byte) error {
 	raw, err := url.PathUnescape(string(text))
 	*p = Path(raw)
 	return err
+}
+
+// maxName is the limit of the file system that the pieces are copied to.
+const maxName = 255
+
+// InKey returns the path as text, with each name short enough for a file system.
+func (p Path) InKey() string {
+	names := strings.Split(p.String(), "/")
+	for i, name := range names {
+		names[i] = Shorten(name, maxName)
+	}
+	return strings.Join(names, "/")
+}
+
+// Shorten replaces the end of a text that is too long with a hash of the whole.
+func Shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	sum := sha256.Sum256([]byte(text))
+	end := fmt.Sprintf("~%x", sum[:8])
+	return strings.ToValidUTF8(text[:limit-len(end)], "") + end
 }

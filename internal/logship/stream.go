@@ -1,7 +1,6 @@
 package logship
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -67,19 +66,15 @@ type streamState struct {
 	Ended    string // why nothing more can be read
 }
 
-// A fileRecord is a line of the ledger: a stream, and maybe news of a piece.
+// A fileRecord is a line of the ledger: a stream, and maybe news of a piece. Or else
+// it is only a part of the shelf.
 type fileRecord struct {
 	streamState
-	Begun  span `json:",omitzero"`
-	Sent   span `json:",omitzero"`
-	Sealed bool `json:",omitempty"`
+	Begun  span         `json:",omitzero"`
+	Sent   span         `json:",omitzero"`
+	Sealed bool         `json:",omitempty"`
+	Shelf  *shelfRecord `json:",omitempty"`
 }
-
-func (s *stream) pieceName(part span) string {
-	return fmt.Sprintf("%s-%015d.gz", s.name(), part.From)
-}
-
-func (s *stream) name() string { return fmt.Sprintf("%019d-%08x", s.Order, s.Tag) }
 
 // extend takes in what the file has gained, or returns errTruncated. Zeros at
 // its end may be room for lines to come, so they are taken in only when flushing.

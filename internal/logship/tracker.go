@@ -84,54 +84,6 @@ func newTracker(opts Options) *tracker {
 	return t
 }
 
-// replay takes up the progress of earlier runs.
-func (t *tracker) replay() {
-	type identity struct {
-		path  Path
-		order int64
-	}
-	known, tidyAt := map[identity]*stream{}, 2*maxStreams
-	t.ledger = openLedger(t.opts.Dir, "files", t.opts.Log, func(record fileRecord) {
-		id := identity{record.Path, record.Order}
-		s := known[id]
-		if s == nil {
-			if s = t.shelf.take(record.Path, record.Source.ID, record.Owner); s != nil {
-				known[identity{s.Path, s.Order}] = s
-				t.add(s)
-			}
-		}
-		if s = known[id]; s == nil {
-			s = &stream{streamState: record.streamState}
-			known[id] = s
-			t.add(s)
-		}
-		t.unfollow(s)
-		if s.apply(record); s.Ended == "" {
-			t.followed[s.Source.ID] = s
-		}
-		if len(t.streams) >= tidyAt {
-			t.tidy(func(s *stream) { delete(known, identity{s.Path, s.Order}) })
-			tidyAt = len(t.streams) + maxStreams
-		}
-	})
-}
-
-func (s *stream) apply(record fileRecord) {
-	if old, now := s.Source, record.Source; old.PaddedTo > 0 && (now.PaddedTo != old.PaddedTo || now.Content != old.Content) {
-		s.dropPadding()
-	}
-	if s.streamState = record.streamState; s.Ended != "" {
-		s.owed = s.Longest
-	}
-	if record.Begun.size() > 0 {
-		s.sealBefore(record.Begun.From)
-		s.pin(record.Begun)
-	}
-	if record.Sent.size() > 0 || record.Sealed {
-		s.confirm(record.Sent, record.Sealed)
-	}
-}
-
 func (t *tracker) add(s *stream) {
 	t.streams = append(t.streams, s)
 	t.followed[s.Source.ID] = s
@@ -148,9 +100,15 @@ func (t *tracker) unfollow(s *stream) {
 
 func (t *tracker) record(s *stream) { t.ledger.write(fileRecord{streamState: s.streamState}) }
 
-func (t *tracker) close() {
+func (t *tracker) releaseAll() {
 	for _, s := range t.streams {
 		s.release()
+	}
+}
+
+func (t *tracker) closeLedger() {
+	if t.shelf.files > 0 {
+		t.ledger.replace(t.summarize)
 	}
 	t.ledger.close()
 }

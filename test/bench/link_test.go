@@ -22,11 +22,17 @@ const (
 // slowLink relays TCP to an endpoint as a shared link with a rate and a delay
 // would, and returns its own endpoint. It loses nothing and has no slow start.
 func slowLink(t *testing.T, endpoint string) string {
+	near, _ := relay(t, endpoint, linkRate)
+	return near
+}
+
+// relay is slowLink with a rate of one's choice. It also returns the wire towards the endpoint.
+func relay(t *testing.T, endpoint string, rate float64) (string, *wire) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	var up, down wire
-	relay := func(near net.Conn) {
+	up, down := &wire{rate: rate}, &wire{rate: rate}
+	connect := func(near net.Conn) {
 		defer near.Close()
 		time.Sleep(2 * linkDelay) // the handshake
 		far, err := net.Dial("tcp", strings.TrimPrefix(endpoint, "http://"))
@@ -41,16 +47,24 @@ func slowLink(t *testing.T, endpoint string) string {
 			if err != nil {
 				return
 			}
-			go relay(near)
+			go connect(near)
 		}
 	}()
-	return "http://" + listener.Addr().String()
+	return "http://" + listener.Addr().String(), up
 }
 
 // A wire is one direction of the link.
 type wire struct {
+	rate float64
 	mu   sync.Mutex
 	free time.Time
+	sent int64
+}
+
+func (w *wire) carried() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.sent
 }
 
 // book returns when the last of size bytes will have left.
@@ -60,7 +74,8 @@ func (w *wire) book(size int) time.Time {
 	if now := time.Now(); w.free.Before(now) {
 		w.free = now
 	}
-	w.free = w.free.Add(time.Duration(float64(size) / linkRate * float64(time.Second)))
+	w.free = w.free.Add(time.Duration(float64(size) / w.rate * float64(time.Second)))
+	w.sent += int64(size)
 	return w.free
 }
 

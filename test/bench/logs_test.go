@@ -143,9 +143,9 @@ func measureLogs(t *testing.T) {
 	}
 	near, far := shipAll("loopback", b.endpoint), shipAll("link", slowLink(t, b.endpoint))
 	record(
-		compare(row{measure: "512 MiB of logs with no early pass, loopback", unit: seconds, lead: lead{"`s5cmd cp`", 2}},
+		compare(row{measure: "512 MiB of logs with no early pass, loopback", unit: seconds},
 			all, func(i int) float64 { return near[i].took.median() }),
-		compare(row{measure: "The same at 1 Gbit/s and 20 ms", unit: seconds, lead: lead{"`s5cmd cp`", 4}},
+		compare(row{measure: "The same at 1 Gbit/s and 20 ms", unit: seconds},
 			all, func(i int) float64 { return far[i].took.median() }),
 		compare(row{measure: "CPU time for them, loopback", unit: seconds}, all, func(i int) float64 { return near[i].cpu.median() }),
 		compare(row{measure: "Their size in the bucket", unit: mebibytes}, all, func(i int) float64 { return near[i].stored.median() }),
@@ -160,9 +160,12 @@ func measureFlush(t *testing.T) {
 			r := serveLogs(t, logs, slowLink(t, b.endpoint), "flush")
 			startJob(t, r, "last")
 			startDrain(t, r)
+			stored := 0
 			await(t, "the early pass has caught up", 2*time.Second, func() bool {
 				keys, _ := b.list("flush")
-				return len(keys) >= logs.pieces()
+				before := stored
+				stored = len(keys)
+				return stored >= logs.pieces() && stored == before
 			})
 			logs.grow(256 << 10)
 			took := untilDrained(t, r, func() { must(t, r.API.EndJob(t.Context(), "last")) })

@@ -28,15 +28,19 @@ type Listing struct {
 	// MoreRefused and MoreUnread count the paths that Skipped had no room for.
 	MoreRefused, MoreUnread int
 
-	seen map[inode]struct{}
+	seen map[inodeBlock]uint64 // one bit a file, since inode numbers come in runs
 }
 
-type inode struct{ device, number uint64 }
+type inodeBlock struct{ device, number uint64 }
+
+func (id ID) bit() (inodeBlock, uint64) {
+	return inodeBlock{id.Device, id.Inode / 64}, 1 << (id.Inode % 64)
+}
 
 // Has reports whether the search came across a file.
 func (l *Listing) Has(id ID) bool {
-	_, ok := l.seen[inode{id.Device, id.Inode}]
-	return ok
+	block, bit := id.bit()
+	return l.seen[block]&bit != 0
 }
 
 // Skip notes that a path could not be read.
@@ -56,7 +60,7 @@ func (l *Listing) Skip(name string, err error) {
 // for a last name.
 func Find(ctx context.Context, patterns, exclude []string, found func(File)) *Listing {
 	s := search{
-		Listing: &Listing{Skipped: map[string]error{}, Blocked: map[string]error{}, seen: map[inode]struct{}{}},
+		Listing: &Listing{Skipped: map[string]error{}, Blocked: map[string]error{}, seen: map[inodeBlock]uint64{}},
 		ctx:     ctx, exclude: exclude, found: found, hardLinks: map[ID][]match{},
 	}
 	all := make([]pattern, len(patterns))
@@ -268,7 +272,8 @@ func (s *search) excluded(full string) bool {
 
 func (s *search) add(p *pattern, f File) {
 	if p.hasFiles = true; !s.Has(f.ID) {
-		s.seen[inode{f.ID.Device, f.ID.Inode}] = struct{}{}
+		block, bit := f.ID.bit()
+		s.seen[block] |= bit
 		s.found(f)
 	}
 }
