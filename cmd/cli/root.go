@@ -4,14 +4,16 @@ import "github.com/spf13/cobra"
 
 // The groups under which help lists the subcommands.
 const (
-	groupJobs    = "jobs"
-	groupOperate = "operate"
-	groupSetUp   = "setup"
+	groupJobs     = "jobs"
+	groupOperate  = "operate"
+	groupLookBack = "lookback"
+	groupSetUp    = "setup"
 )
 
 var subcommands = []func() *cobra.Command{
 	newRun, newJob, newConsume, newCheckpoint,
 	newDaemon, newStatus, newEvents, newReport, newWait, newDrain, newResume, newRelease,
+	newHistory, newLogs,
 	newDemo, newCheck, newRehearse, newIAMPolicy, newDoctor, newFake, newVersion,
 }
 
@@ -29,6 +31,7 @@ func newRoot() *cobra.Command {
 	root.AddGroup(
 		&cobra.Group{ID: groupJobs, Title: "Run jobs:"},
 		&cobra.Group{ID: groupOperate, Title: "Operate an instance:"},
+		&cobra.Group{ID: groupLookBack, Title: "After an instance has gone:"},
 		&cobra.Group{ID: groupSetUp, Title: "Set up and try out:"},
 	)
 	for _, newCommand := range subcommands {

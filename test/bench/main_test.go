@@ -46,6 +46,10 @@ func TestBench(t *testing.T) {
 	t.Run("checkpoint", measureCheckpoints)
 	t.Run("logs", measureLogs)
 	t.Run("flush", measureFlush)
+	t.Run("slowlink", measureSlowLink)
+	t.Run("crowd", measureCrowd)
+	t.Run("history", measureHistory)
+	t.Run("readback", measureReadBack)
 	t.Run("dns", measureDNS)
 	t.Run("growth", measureGrowth)
 }
