@@ -61,12 +61,27 @@ func (w *worker) run(ctx context.Context) {
 		if !ok {
 			return
 		}
-		if w.try(ctx, j) == finished {
+		result := w.try(ctx, j)
+		if result == finished {
 			refusals = 0
 			continue
 		}
 		refusals++
 		when.Sleep(ctx, afterRefusal.Wait(refusals, w.chance.Float64()))
+		if node := w.node.Load(); node != nil && result == unprotected {
+			awaitConsumersHold(ctx, node)
+		}
+	}
+}
+
+// awaitConsumersHold does as lastcall consume does after a refusal. It asks every second
+// for a consumer's hold, which the daemon grants once protection works.
+func awaitConsumersHold(ctx context.Context, node *sim.Node) {
+	for asking := ctx.Err() == nil; asking; {
+		hold := node.Run(&sim.Job{ID: "consumer", Request: api.JobRequest{Consumer: true}})
+		keep := context.AfterFunc(ctx, hold.Kill)
+		asking = api.Refused(hold.Wait().Refusal, api.CodeUnprotected) && when.Sleep(ctx, time.Second)
+		keep()
 	}
 }
 
