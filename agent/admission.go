@@ -155,6 +155,7 @@ func (m *Machine) answer(a admission) bool {
 	if a.Assigned || m.cfg.Protection.OnFailure == config.Proceed {
 		m.grant(a)
 	} else {
+		m.protection.idleSince = m.now() // its client will ask again, so a flag that comes late should linger
 		m.turnAway(a, api.Errorf(api.CodeUnprotected, "scale-in protection is not confirmed: %v", cause))
 	}
 	return true

@@ -17,6 +17,9 @@ var (
 const (
 	// firstYield is how long look-ups wait after the start, for the calls of a first job.
 	firstYield = time.Second
+	// launchYield is the least that they wait if throttling began at the start. A whole fleet
+	// is then probably launching, which takes minutes.
+	launchYield = 12 * time.Minute
 	// longestYield is the most that they wait after a call has been throttled.
 	longestYield = 20 * time.Minute
 )
@@ -103,7 +106,11 @@ func (m *Machine) yielding() bool {
 		return true
 	}
 	s := m.throttling
-	wait := min(max(8*s.last.Sub(s.first), time.Minute), longestYield)
+	least := time.Minute
+	if s.first.Before(m.born.Add(time.Minute)) {
+		least = launchYield
+	}
+	wait := min(max(8*s.last.Sub(s.first), least), longestYield)
 	return !s.last.IsZero() && !m.reached(s.last.Add(when.Backoff{First: wait, Limit: wait}.Wait(1, s.chance)))
 }
 

@@ -76,7 +76,7 @@ func (m *Machine) admissionBackoff(c *call) when.Backoff {
 	case c.sent.Before(m.waitingJobs.since()):
 		return whileAwaited // a job's first attempt comes soon, whatever earlier ones met
 	default:
-		return c.eased(whileAwaited, m.cfg.Protection.Timeout)
+		return c.eased(whileAwaited, m.cfg.Protection.Timeout/2)
 	}
 }
 

@@ -194,7 +194,9 @@ func (m *Machine) needsMembership() bool {
 // mustLook reports whether something waits for the first look-up, although the group is known.
 func (m *Machine) mustLook() bool {
 	p := &m.protection
-	return errors.Is(p.err, hooks.ErrWrongState) || len(m.state.Changes) > 0 ||
+	// A launch hook may be waiting, and protection will not show that once no job asks for it.
+	givenUp := p.failure != nil && !m.awaited() && m.reached(p.idleSince.Add(whileAwaited.Limit))
+	return errors.Is(p.err, hooks.ErrWrongState) || len(m.state.Changes) > 0 || givenUp ||
 		(p.sent.IsZero() && m.reached(m.born.Add(firstYield)))
 }
 
@@ -223,6 +225,10 @@ func (m *Machine) membershipRead(found hooks.Membership, err error) {
 	if err != nil {
 		w.raise(w.lookingAt)
 		w.lookingAt = noDoubt
+		// Pending is soon over. While calls are scarce, protection itself tells a waiting job whether it is.
+		if w.lifecycle == "Pending" && cloud.Throttled(err) && m.awaited() {
+			w.lifecycle, w.readAt = "", time.Time{}
+		}
 		return
 	}
 	before := w.lifecycle

@@ -36,12 +36,16 @@ func (w *world) disturbances() []span {
 	return slices.Concat(w.downtime, w.faulty["aws"], w.faulty["late"], w.faulty["imds"])
 }
 
+func (w *world) throttled() bool {
+	return slices.ContainsFunc(w.Moves, func(m move) bool { return m.Fault.Kind == fake.Throttle && m.Fault.On != "imds" })
+}
+
 // clearedLately reports whether somebody else has cleared the flag, and the daemon
-// may not have seen that yet.
+// may not have seen that yet. Throttling puts re-reads off for up to 20 minutes.
 func (w *world) clearedLately() bool {
 	var cleared time.Time
 	w.locked(func() { cleared = w.cleared })
-	return !cleared.IsZero() && (time.Since(cleared) <= reread || w.disturbedSince(cleared))
+	return !cleared.IsZero() && (time.Since(cleared) <= reread || w.disturbedSince(cleared) || w.throttled())
 }
 
 // outOfTime reports whether a deadline was so near at this moment that jobs had to go.
@@ -63,7 +67,7 @@ func (w *world) hindered(action fake.Action) (excused bool) {
 		excused = lost > w.Hook.Heartbeat/3 || (blurred && time.Since(action.Opened) == w.Hook.Global)
 		// Without the state, a return to the warm pool looks like a launch into it.
 		unheralded := w.unheralded || (w.WarmPool && !w.forgot.Before(w.departed))
-		excused = excused || (unheralded && (w.Hook.Heartbeat < reread || blurred))
+		excused = excused || (unheralded && (w.Hook.Heartbeat < reread || blurred || w.throttled()))
 	})
 	return excused
 }
