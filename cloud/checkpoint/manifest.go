@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"net/url"
 	"path"
@@ -53,17 +54,21 @@ type piece struct {
 	Object string `json:"object"`
 	Offset int64  `json:"offset"`
 	Size   int64  `json:"size"`
+	// SHA256 tells whether content is in the bucket already. A restore looks only for
+	// damage, which CRC32 finds in a tenth of the time.
 	SHA256 string `json:"sha256"`
+	CRC32  uint32 `json:"crc32"`
 }
 
-func hash(content []byte) string {
+// pieceOf returns a piece that has no place yet.
+func pieceOf(content []byte) piece {
 	sum := sha256.Sum256(content)
-	return hex.EncodeToString(sum[:])
+	return piece{Size: int64(len(content)), SHA256: hex.EncodeToString(sum[:]), CRC32: crc32.ChecksumIEEE(content)}
 }
 
 // in returns the piece's content, given its object's.
 func (p piece) in(object []byte) ([]byte, error) {
-	if end := p.Offset + p.Size; end <= int64(len(object)) && hash(object[p.Offset:end]) == p.SHA256 {
+	if end := p.Offset + p.Size; end <= int64(len(object)) && crc32.ChecksumIEEE(object[p.Offset:end]) == p.CRC32 {
 		return object[p.Offset:end], nil
 	}
 	return nil, damaged("%s%s does not match its checksum", dataFolder, p.Object)

@@ -126,7 +126,7 @@ func (r request) put(name string, body []byte, in s3.PutObjectInput) error {
 // get fills as much of buffer as the object has bytes for.
 func (r request) get(name string, buffer []byte) (body []byte, etag string, err error) {
 	out, err := r.client.GetObject(r.ctx, &s3.GetObjectInput{Bucket: &r.bucket.Name, Key: new(r.prefix + name)},
-		// The manifest's hashes check more than the SDK would.
+		// The manifest's checksums also cover what the SDK's would.
 		func(o *s3.Options) { o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired })
 	if err != nil {
 		return nil, "", err

@@ -90,7 +90,7 @@ func (f *Folder) fetchManifest(ctx context.Context) ([]*entry, tally, error) {
 	return parseManifest(manifest)
 }
 
-// write checks the part against its hash, and puts it in its file.
+// write checks the part against its checksum, and puts it in its file.
 func (p part) write(root *os.Root, object []byte) error {
 	content, err := p.in(object)
 	if err != nil {

@@ -206,7 +206,7 @@ func (s *save) sendObject(ctx context.Context, parts []part, buffer []byte) erro
 		if err := part.file.read(s.root, content, part.at); err != nil {
 			return err
 		}
-		part.SHA256 = hash(content)
+		*part.piece = pieceOf(content)
 		if stocked, found := s.stock.find(part.SHA256); found {
 			*part.piece = stocked
 			s.meter.add(part.Size)
@@ -237,8 +237,9 @@ func (s *save) sendManifest(ctx context.Context, entries []*entry) (piece, error
 	if err != nil {
 		return piece{}, err
 	}
-	object, err := s.upload(ctx, manifest)
-	return piece{object, 0, int64(len(manifest)), hash(manifest)}, err
+	whole := pieceOf(manifest)
+	whole.Object, err = s.upload(ctx, manifest)
+	return whole, err
 }
 
 // upload stores a data object under a name that has never been used.

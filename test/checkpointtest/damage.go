@@ -2,9 +2,9 @@ package checkpointtest
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -76,13 +76,13 @@ func (w *world) forge(id string, lines ...string) {
 	manifest := []byte(strings.Join(lines, "\n"))
 	w.put(id+"/data/content", []byte("x"))
 	w.put(id+"/data/manifest", manifest)
-	w.put(id+"/head.json", fmt.Appendf(nil, `{"version":1,"checkpoint":{"manifest":{"object":"manifest","size":%d,"sha256":"%x"}}}`, len(manifest), sha256.Sum256(manifest)))
+	w.put(id+"/head.json", fmt.Appendf(nil, `{"version":1,"checkpoint":{"manifest":{"object":"manifest","size":%d,"crc32":%d}}}`, len(manifest), crc32.ChecksumIEEE(manifest)))
 }
 
 func aManifestCannotLeadOutOfTheFolder(w *world) {
 	outside := w.TempDir()
 	file := func(path string) string {
-		return fmt.Sprintf(`{"path":%q,"type":"file","mode":"644","size":1,"pieces":[{"object":"content","size":1,"sha256":"%x"}]}`, path, sha256.Sum256([]byte("x")))
+		return fmt.Sprintf(`{"path":%q,"type":"file","mode":"644","size":1,"pieces":[{"object":"content","size":1,"crc32":%d}]}`, path, crc32.ChecksumIEEE([]byte("x")))
 	}
 	link := func(path, target string) string {
 		return fmt.Sprintf(`{"path":%q,"type":"link","target":%q}`, path, target)
@@ -107,7 +107,7 @@ func aManifestCannotLeadOutOfTheFolder(w *world) {
 		{link("a", outside), folder("a")},
 		{link("a", filepath.Join(outside, "x")), file("a")},
 		{strings.Replace(file("a"), `"content"`, `"../../other/data/content"`, 1)},
-		{strings.Replace(file("a"), `"size":1,"sha`, `"size":1,"offset":9223372036854775807,"sha`, 1)},
+		{strings.Replace(file("a"), `"size":1,"crc`, `"size":1,"offset":9223372036854775807,"crc`, 1)},
 		{strings.Replace(file("a"), `"size":1,"pie`, `"size":2,"pie`, 1)},
 		{strings.Replace(file("a"), `"644"`, `"4755"`, 1)},
 		{`{"path":"a","type":"device"}`},
