@@ -9,8 +9,8 @@ import (
 	"github.com/lastcalld/lastcall/test/sim"
 )
 
-// The judgements of promise 7, that nothing owed is left undone while there is time,
-// and of promise 8, that no report calls killed work done.
+// Two judgements of promise 2: nothing that is owed is left undone while there is time,
+// and no report calls killed work done.
 
 func (s step) isFor(reason drain.Reason) bool {
 	return len(s.spec.Reasons) == 0 || slices.Contains(s.spec.Reasons, reason)
@@ -52,7 +52,7 @@ func (w *world) requireNothingOwed(when string, reason drain.Reason, noticed tim
 	}
 	for _, s := range w.steps {
 		served := w.served(s, noticed, func(run sim.Run) bool { return run.Completed })
-		w.require(7, served || !s.isFor(reason), "%s while the %s notice was owed %s", when, reason, s.spec.Name)
+		w.require(2, served || !s.isFor(reason), "%s while the %s notice was owed %s", when, reason, s.spec.Name)
 	}
 }
 
@@ -71,11 +71,11 @@ func (w *world) judgeSpotDrain(noticed time.Time) {
 	}
 	for _, s := range w.steps {
 		if s.isFor(drain.Spot) {
-			w.require(7, w.served(s, noticed, func(sim.Run) bool { return true }), "%s got no turn before a Spot deadline", s.spec.Name)
+			w.require(2, w.served(s, noticed, func(sim.Run) bool { return true }), "%s got no turn before a Spot deadline", s.spec.Name)
 		}
 		if follower, follows := s.spec.Step.(*sim.Follower); follows && s.isFor(drain.Spot) && !s.Deaf && !w.WarmPool {
 			following, _ := follower.Following()
-			w.require(7, following, "%s stopped shipping before the instance was gone", s.spec.Name)
+			w.require(2, following, "%s stopped shipping before the instance was gone", s.spec.Name)
 		}
 	}
 }
@@ -88,7 +88,7 @@ func (w *world) judgeAccount(event api.Event) {
 	case api.EventJobEnded:
 		if event.Outcome == api.JobFinished {
 			w.locked(func() { w.finished = append(w.finished, event.Time) })
-			w.require(8, w.fate(event.Job) == sim.Finished || event.Job == "probe:work", "a job that did not finish was called finished")
+			w.require(2, w.fate(event.Job) == sim.Finished || event.Job == "probe:work", "a job that did not finish was called finished")
 		}
 	case api.EventDrained:
 		w.judgeReport(*event.Report)
@@ -111,7 +111,7 @@ func (w *world) judgeStatus(said api.StepReport, drainID string) {
 			done := slices.ContainsFunc(s.Runs(), func(run sim.Run) bool {
 				return run.Succeeded && !run.Ended.Before(said.Started) && (drainID == "" || run.DrainID == drainID)
 			})
-			w.require(8, done, "%s was called done, and was not", said.Name)
+			w.require(2, done, "%s was called done, and was not", said.Name)
 		}
 	}
 }
@@ -122,7 +122,7 @@ func (w *world) judgeReport(report api.Report) {
 	}
 	var finished int
 	w.locked(func() { finished = len(slices.DeleteFunc(slices.Clone(w.finished), report.Started.After)) })
-	w.require(8, report.Jobs.Finished <= finished, "the report counts %d finished jobs, and the events %d", report.Jobs.Finished, finished)
+	w.require(2, report.Jobs.Finished <= finished, "the report counts %d finished jobs, and the events %d", report.Jobs.Finished, finished)
 	for _, notice := range report.Notices {
 		if notice.Lapsed.IsZero() && notice.Reason != drain.Hibernate {
 			w.requireNothingOwed("the drain ended", notice.Reason, notice.Seen)
