@@ -34,8 +34,6 @@ type Task struct {
 	StopAsked     time.Time // when Desired became STOPPED
 	Stopped       time.Time
 	Killed        bool // it outlasted its stop timeout
-	ByStopTask    bool // a call stopped it, not its service
-	StopReason    string
 }
 
 const (
@@ -130,7 +128,7 @@ func (ci *ContainerInstance) runTask(opts TaskOptions) string {
 // EndTask has a task end by itself.
 func (ci *ContainerInstance) EndTask(arn string) {
 	defer ci.instance.cloud.lock()()
-	ci.cluster.tasks[lastPart(arn)].stop("Essential container in task exited")
+	ci.cluster.tasks[lastPart(arn)].stop()
 }
 
 // Tasks returns all tasks, stopped ones too, in the order started.
@@ -142,8 +140,6 @@ func (ci *ContainerInstance) Tasks() (all []Task) {
 	return all
 }
 
-const drainedByService = "Service scheduler stopped the task: the container instance is draining"
-
 func (ci *ContainerInstance) setStatus(status string) {
 	c := ci.instance.cloud
 	if ci.status == status {
@@ -154,7 +150,7 @@ func (ci *ContainerInstance) setStatus(status string) {
 	for _, t := range ci.tasks {
 		c.cancel(t.move)
 		if status == ecsDraining && t.Service != "" && !t.Daemon && !t.Stuck {
-			t.move = c.after(t.MoveAfter, func() { t.stop(drainedByService) })
+			t.move = c.after(t.MoveAfter, t.stop)
 		}
 	}
 	ci.stopDaemons()
@@ -169,17 +165,17 @@ func (ci *ContainerInstance) stopDaemons() {
 	}
 	for _, t := range ci.tasks {
 		if t.Daemon && !t.Stuck {
-			t.stop(drainedByService)
+			t.stop()
 		}
 	}
 }
 
-func (t *task) stop(reason string) {
+func (t *task) stop() {
 	if t.Desired == taskStopped {
 		return
 	}
 	c := t.host.instance.cloud
-	t.Desired, t.Last, t.StopAsked, t.StopReason = taskStopped, deactivating, time.Now(), reason
+	t.Desired, t.Last, t.StopAsked = taskStopped, deactivating, time.Now()
 	var delay time.Duration
 	if t.TargetGroup != nil {
 		delay = t.TargetGroup.opts.Delay

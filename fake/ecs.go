@@ -22,9 +22,9 @@ func ecsAPI() api {
 }
 
 type ecsInput struct {
-	Cluster, Status, ContainerInstance, DesiredStatus, Task, Reason, NextToken, TaskDefinition string
-	ContainerInstances, Tasks, Services                                                        []string
-	MaxResults                                                                                 int
+	Cluster, Status, ContainerInstance, DesiredStatus, Task, NextToken, TaskDefinition string
+	ContainerInstances, Tasks, Services                                                []string
+	MaxResults                                                                         int
 }
 
 type ecsOutput struct {
@@ -220,11 +220,10 @@ func (cl *cluster) describeTask(id string, _ ecsInput, out *ecsOutput) bool {
 	return t != nil
 }
 
-func (cl *cluster) stopTask(id string, in ecsInput, out *ecsOutput) bool {
+func (cl *cluster) stopTask(id string, _ ecsInput, out *ecsOutput) bool {
 	t := cl.tasks[id]
 	if t != nil {
-		t.ByStopTask = t.ByStopTask || t.Desired == taskRunning
-		t.stop(in.Reason)
+		t.stop()
 		out.Task = t.describe()
 	}
 	return t != nil

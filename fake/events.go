@@ -69,8 +69,7 @@ type Call struct {
 	Instance  string // the caller's id
 	Service   string
 	Operation string
-	Fault     FaultKind // the fault that hit it, if any
-	Error     string    // the error code, if it was refused
+	Error     string // the error code, if it was refused
 }
 
 // Calls returns the latest calls, oldest first. IMDS requests are only counted.
@@ -107,7 +106,7 @@ func (r *request) log(code string) {
 	if len(c.calls) == c.opts.CallLog {
 		c.calls = c.calls[1:]
 	}
-	c.calls = append(c.calls, Call{time.Now(), r.caller.id, r.service, r.operation, r.fault, code})
+	c.calls = append(c.calls, Call{time.Now(), r.caller.id, r.service, r.operation, code})
 }
 
 // A Webhook is a request that the sink received.

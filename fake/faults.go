@@ -34,7 +34,6 @@ type Fault struct {
 	// meta-data (spot/instance-action), "token" or "identity". Empty is every call.
 	On       string
 	Kind     FaultKind
-	Instance string        // only calls from the instance with this id
 	Skip     int           // let this many calls pass first
 	Times    int           // hit this many calls; zero is until cleared
 	Fraction float64       // hit this share of the calls; zero is all
@@ -76,7 +75,6 @@ func (c *Cloud) faultFor(r *request) activeFault {
 	for _, f := range c.faults {
 		switch {
 		case f.On != "" && !slices.Contains(r.names(), f.On):
-		case f.Instance != "" && f.Instance != r.caller.id:
 		case f.Times > 0 && f.hits >= f.Times:
 		case f.Skip > 0:
 			f.Skip--

@@ -78,9 +78,6 @@ func (c *Cloud) AddGroup(opts GroupOptions) *Group {
 // Name returns the group's name.
 func (g *Group) Name() string { return g.opts.Name }
 
-// ARN returns the group's ARN.
-func (g *Group) ARN() string { return g.arn }
-
 // Launch adds an instance and raises the desired capacity for it. It is in
 // service at once, unless the group has a launch hook or the instance is Warm.
 func (g *Group) Launch(opts InstanceOptions) *Instance {

@@ -138,12 +138,6 @@ func (i *Instance) listed() bool {
 	return i.group != nil && time.Since(i.launched) >= i.opts.ListingDelay
 }
 
-// Instance returns the instance with this id, or nil.
-func (c *Cloud) Instance(id string) *Instance {
-	defer c.lock()()
-	return c.instances[id]
-}
-
 // ID returns the instance's id.
 func (i *Instance) ID() string { return i.id }
 

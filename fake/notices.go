@@ -116,9 +116,6 @@ func (m *Maintenance) schedule(in time.Duration) {
 // Cancel marks the event as canceled. It stays listed, as it can on EC2.
 func (m *Maintenance) Cancel() { m.end("Canceled") }
 
-// Complete marks the event as completed. It stays listed, as it can on EC2.
-func (m *Maintenance) Complete() { m.end("Completed") }
-
 // Remove takes the event off the list without a word.
 func (m *Maintenance) Remove() { m.end("") }
 

@@ -14,7 +14,6 @@ type QueueOptions struct {
 	// the queue is FIFO.
 	Name       string
 	Visibility time.Duration // default 30s
-	Wait       time.Duration // the long poll of a receive that names none
 	// A message received MaxReceives times goes to DeadLetter instead of out again.
 	MaxReceives int
 	DeadLetter  *Queue

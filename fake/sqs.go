@@ -120,7 +120,7 @@ func (q *Queue) attributes() map[string]string {
 	all := map[string]string{
 		"QueueArn":                              q.ARN(),
 		"VisibilityTimeout":                     strconv.Itoa(int(q.opts.Visibility.Seconds())),
-		"ReceiveMessageWaitTimeSeconds":         strconv.Itoa(int(q.opts.Wait.Seconds())),
+		"ReceiveMessageWaitTimeSeconds":         "0",
 		"ApproximateNumberOfMessages":           strconv.Itoa(counts.Visible),
 		"ApproximateNumberOfMessagesNotVisible": strconv.Itoa(counts.InFlight),
 	}
@@ -190,7 +190,7 @@ func seconds(name string, given *int, standard, limit time.Duration) (time.Durat
 }
 
 func (q *Queue) serveReceive(r *request, in sqsInput) (*reply, *apiError) {
-	wait, badWait := seconds("WaitTimeSeconds", in.WaitTimeSeconds, q.opts.Wait, maxPollWait)
+	wait, badWait := seconds("WaitTimeSeconds", in.WaitTimeSeconds, 0, maxPollWait)
 	visibility, badVisibility := seconds("VisibilityTimeout", in.VisibilityTimeout, q.opts.Visibility, maxVisibility)
 	if err := cmp.Or(badWait, badVisibility); err != nil {
 		return nil, err

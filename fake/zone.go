@@ -9,10 +9,9 @@ import (
 	"time"
 )
 
-// ZoneOptions sets up a Route 53 hosted zone.
+// ZoneOptions sets up a Route 53 hosted zone, whose SOA record is that of example.com.
 type ZoneOptions struct {
 	ID          string        // default Z0123456789
-	Name        string        // default example.com
 	Propagation time.Duration // how long a change is PENDING
 	// Busy is how long after a change the next gets PriorRequestNotComplete.
 	Busy time.Duration
@@ -70,7 +69,7 @@ func (c *Cloud) addZone(opts ZoneOptions) *Zone {
 	opts.ID = cmp.Or(lastPart(opts.ID), "Z0123456789")
 	z := &Zone{cloud: c, opts: opts}
 	z.put(Record{
-		Name: cmp.Or(opts.Name, "example.com"), Type: soa, TTL: 900,
+		Name: "example.com", Type: soa, TTL: 900,
 		Values: []string{"ns-1.awsdns-00.com. awsdns-hostmaster.amazon.com. 1 7200 900 1209600 86400"},
 	}.normal())
 	c.zones[opts.ID] = z
