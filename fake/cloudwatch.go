@@ -26,17 +26,15 @@ func (c *Cloud) Metrics() []Metric {
 	return slices.Clone(c.metrics)
 }
 
-func cloudWatchAPI() api {
-	return api{
-		operation: func(r *request) string { return lastPart(r.URL.Path) },
-		serve:     serveCloudWatch,
-		refuse: func(_ *request, e *apiError) *reply {
-			out := cborReply(cbor.Map{"__type": cbor.String("com.amazonaws.cloudwatch#" + e.code), "message": cbor.String(e.message)})
-			return out.withStatus(e.status).with("X-Amzn-Query-Error", e.code+";Sender")
-		},
-		throttled: apiError{http.StatusBadRequest, "Throttling", "Rate exceeded"},
-		denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
-	}
+var cloudWatchAPI = api{
+	operation: func(r *request) string { return lastPart(r.URL.Path) },
+	serve:     serveCloudWatch,
+	refuse: func(_ *request, e *apiError) *reply {
+		out := cborReply(cbor.Map{"__type": cbor.String("com.amazonaws.cloudwatch#" + e.code), "message": cbor.String(e.message)})
+		return out.withStatus(e.status).with("X-Amzn-Query-Error", e.code+";Sender")
+	},
+	throttled: apiError{http.StatusBadRequest, "Throttling", "Rate exceeded"},
+	denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
 }
 
 func cborReply(body cbor.Map) *reply {

@@ -10,15 +10,13 @@ import (
 
 const ecsJSON = "application/x-amz-json-1.1"
 
-func ecsAPI() api {
-	return api{
-		operation: targetOperation, serve: serveECS,
-		refuse: func(_ *request, e *apiError) *reply {
-			return jsonReply(ecsJSON, jsonError{e.code, e.message}).withStatus(e.status)
-		},
-		throttled: apiError{http.StatusBadRequest, "ThrottlingException", "Rate exceeded"},
-		denied:    apiError{http.StatusBadRequest, "AccessDeniedException", notAuthorized},
-	}
+var ecsAPI = api{
+	operation: targetOperation, serve: serveECS,
+	refuse: func(_ *request, e *apiError) *reply {
+		return jsonReply(ecsJSON, jsonError{e.code, e.message}).withStatus(e.status)
+	},
+	throttled: apiError{http.StatusBadRequest, "ThrottlingException", "Rate exceeded"},
+	denied:    apiError{http.StatusBadRequest, "AccessDeniedException", notAuthorized},
 }
 
 type ecsInput struct {

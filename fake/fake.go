@@ -12,6 +12,7 @@ package fake
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -35,10 +36,12 @@ type Options struct {
 // A Cloud is one AWS account in one region.
 type Cloud struct {
 	opts Options
+	// open ends at Close, and every wait in the cloud with it.
+	open context.Context
+	end  context.CancelFunc
 
 	// mu guards everything in the cloud. Nothing waits while holding it.
 	mu        sync.Mutex
-	closed    chan struct{}
 	timers    map[*time.Timer]struct{}
 	servers   []func()
 	serial    int
@@ -71,9 +74,11 @@ func New(opts Options) *Cloud {
 	opts.Region = cmp.Or(opts.Region, "us-east-1")
 	opts.Account = cmp.Or(opts.Account, "123456789012")
 	opts.CallLog = cmp.Or(opts.CallLog, 1000)
+	open, end := context.WithCancel(context.Background())
 	return &Cloud{
 		opts:         opts,
-		closed:       make(chan struct{}),
+		open:         open,
+		end:          end,
 		timers:       map[*time.Timer]struct{}{},
 		chance:       rand.New(rand.NewPCG(opts.Seed, 0)),
 		limits:       map[string]*tokenBucket{},
@@ -103,9 +108,7 @@ func (c *Cloud) Region() string { return c.opts.Region }
 // Close ends hung calls, timers and listeners. The state can still be read.
 func (c *Cloud) Close() {
 	c.mu.Lock()
-	if !c.isClosed() {
-		close(c.closed)
-	}
+	c.end()
 	for timer := range c.timers {
 		c.cancel(timer)
 	}
@@ -117,14 +120,7 @@ func (c *Cloud) Close() {
 	}
 }
 
-func (c *Cloud) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Cloud) isClosed() bool { return c.open.Err() != nil }
 
 // SetClockSkew puts AWS's clock, as Date headers and later notices show it,
 // this far ahead of the host's.

@@ -25,9 +25,6 @@ type override struct {
 // the returned function is called.
 func (i *Instance) Override(path string, status int, body string) (undo func()) {
 	defer i.cloud.lock()()
-	if i.overrides == nil {
-		i.overrides = map[string]override{}
-	}
 	i.overrides[path] = override{status, body}
 	return func() {
 		defer i.cloud.lock()()

@@ -99,7 +99,8 @@ func (c *Cloud) AddInstance(opts InstanceOptions) *Instance {
 func (c *Cloud) newInstance(opts InstanceOptions) *Instance {
 	n := c.next()
 	opts.Tags = maps.Clone(opts.Tags)
-	i := &Instance{cloud: c, id: cmp.Or(opts.ID, fmt.Sprintf("i-0fa4e%012x", n)), opts: opts, counts: map[string]int{}, launched: time.Now()}
+	i := &Instance{cloud: c, id: cmp.Or(opts.ID, fmt.Sprintf("i-0fa4e%012x", n)), opts: opts, launched: time.Now()}
+	i.counts, i.overrides = map[string]int{}, map[string]override{}
 	i.state = InstanceState{
 		ID: i.id, Zone: cmp.Or(opts.Zone, c.opts.Region+"a"), PrivateIP: address(10, n), Power: Running,
 		Started: c.awsNow().Add(-opts.Age).Truncate(time.Second),

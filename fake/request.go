@@ -41,29 +41,30 @@ type api struct {
 	throttled, denied apiError
 }
 
+// signedAPIs are the AWS services, by the names that signatures give them.
+var signedAPIs = map[string]api{
+	"autoscaling":          queryAPI(serveAutoScaling),
+	"ec2":                  ec2API(),
+	"ecs":                  ecsAPI,
+	"elasticloadbalancing": queryAPI(serveELB),
+	"monitoring":           cloudWatchAPI,
+	"route53":              route53API(),
+	"s3":                   s3API,
+	"sqs":                  sqsAPI,
+}
+
 // route finds a request's service: by its signature, or else by its path.
 func (r *request) route() {
 	// Credential=key/date/region/service/aws4_request
 	if scope := strings.SplitN(r.Header.Get("Authorization"), "/", 5); len(scope) == 5 {
 		r.signed, r.region, r.service = true, scope[2], scope[3]
 	}
+	var known bool
+	r.api, known = signedAPIs[r.service]
 	switch path := r.URL.Path; {
-	case r.service == "autoscaling":
-		r.api = queryAPI(serveAutoScaling)
-	case r.service == "sqs":
-		r.api = sqsAPI()
-	case r.service == "route53":
-		r.api = route53API()
-	case r.service == "s3":
-		r.api = s3API()
-	case r.service == "elasticloadbalancing":
-		r.api = queryAPI(serveELB)
-	case r.service == "ecs":
-		r.api = ecsAPI()
-	case r.service == "ec2":
-		r.api = ec2API()
 	case r.service == "monitoring":
-		r.service, r.api = "cloudwatch", cloudWatchAPI()
+		r.service = "cloudwatch"
+	case known:
 	case strings.HasPrefix(path, "/v1/"):
 		r.service, r.api = "ecs-agent", plainAPI(urlPath, serveECSAgent)
 	case strings.HasPrefix(path, "/latest/"):
@@ -137,12 +138,9 @@ func (i *Instance) serve(req *http.Request) (*reply, error) {
 	}
 	out, err := await(ctx, c, answered)
 	if err == nil && out.later != nil {
-		out, err = await(ctx, c, out.later)
+		return await(ctx, c, out.later)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
+	return out, err
 }
 
 func await[T any](ctx context.Context, c *Cloud, ready <-chan T) (value T, err error) {
@@ -151,7 +149,7 @@ func await[T any](ctx context.Context, c *Cloud, ready <-chan T) (value T, err e
 		return value, nil
 	case <-ctx.Done():
 		return value, ctx.Err()
-	case <-c.closed:
+	case <-c.open.Done():
 		return value, errReset
 	}
 }

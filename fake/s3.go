@@ -81,19 +81,17 @@ func (b *Bucket) under(prefix string) (objects []Object) {
 	return objects
 }
 
-func s3API() api {
-	return api{
-		operation: s3Operation, serve: serveS3,
-		refuse: func(r *request, e *apiError) *reply {
-			out := xmlReply("Error", xmlError{e.code, e.message}).withStatus(e.status)
-			if name, _ := s3Path(r); r.cloud.buckets[name] != nil && (e.code != wrongLocation || r.Method == http.MethodHead) {
-				out.with("X-Amz-Bucket-Region", r.cloud.buckets[name].opts.Region)
-			}
-			return out
-		},
-		throttled: apiError{http.StatusServiceUnavailable, "SlowDown", "Please reduce your request rate."},
-		denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
-	}
+var s3API = api{
+	operation: s3Operation, serve: serveS3,
+	refuse: func(r *request, e *apiError) *reply {
+		out := xmlReply("Error", xmlError{e.code, e.message}).withStatus(e.status)
+		if name, _ := s3Path(r); r.cloud.buckets[name] != nil && (e.code != wrongLocation || r.Method == http.MethodHead) {
+			out.with("X-Amz-Bucket-Region", r.cloud.buckets[name].opts.Region)
+		}
+		return out
+	},
+	throttled: apiError{http.StatusServiceUnavailable, "SlowDown", "Please reduce your request rate."},
+	denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
 }
 
 func s3Path(r *request) (bucket, key string) {

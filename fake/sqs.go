@@ -21,16 +21,14 @@ const (
 	maxPollWait   = 20 * time.Second
 )
 
-func sqsAPI() api {
-	return api{
-		operation: targetOperation, serve: serveSQS,
-		refuse: func(_ *request, e *apiError) *reply {
-			// The SDK takes the error's type from the body and its code from the header.
-			return jsonReply(sqsJSON, jsonError{"com.amazonaws.sqs#" + e.code, e.message}).withStatus(e.status).with("X-Amzn-Query-Error", queryCode(e.code)+";Sender")
-		},
-		throttled: apiError{http.StatusBadRequest, "RequestThrottled", "Request is throttled."},
-		denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
-	}
+var sqsAPI = api{
+	operation: targetOperation, serve: serveSQS,
+	refuse: func(_ *request, e *apiError) *reply {
+		// The SDK takes the error's type from the body and its code from the header.
+		return jsonReply(sqsJSON, jsonError{"com.amazonaws.sqs#" + e.code, e.message}).withStatus(e.status).with("X-Amzn-Query-Error", queryCode(e.code)+";Sender")
+	},
+	throttled: apiError{http.StatusBadRequest, "RequestThrottled", "Request is throttled."},
+	denied:    apiError{http.StatusForbidden, "AccessDenied", notAuthorized},
 }
 
 // queryCode returns the code that an error had in SQS's older protocol.
