@@ -3,6 +3,7 @@ package loop
 import (
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/internal/newest"
 )
 
 // How many events may wait for a reader. The loop never waits for one.
@@ -62,11 +63,8 @@ func (l *Loop) answer(answer agent.Answer) {
 }
 
 func (l *Loop) tell(tell agent.Tell) {
-	for c := l.clients[tell.Client]; c != nil && !c.stream.offer(tell.Event); {
-		select {
-		case <-c.stream.events:
-		default:
-		}
+	if c := l.clients[tell.Client]; c != nil {
+		newest.Put(c.stream.events, &tell.Event)
 	}
 }
 

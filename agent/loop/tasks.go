@@ -14,6 +14,7 @@ import (
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/newest"
 )
 
 // A task is one call of a step's method. It holds that call to its slot.
@@ -141,10 +142,6 @@ func (t *task) offer(report api.Report) {
 	if report.ID != t.DrainID || (t.Method == drain.Follow && reflect.DeepEqual(report, t.reported)) {
 		return
 	}
-	select {
-	case <-t.reports:
-	default:
-	}
 	t.reported = report
-	t.reports <- report
+	newest.Put(t.reports, report)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/internal/newest"
 )
 
 const (
@@ -54,24 +55,7 @@ func (s *Sender) Observe(event api.Event) {
 	switch event.Type {
 	case api.EventNotice, api.EventDrained, api.EventProblem, api.EventProblemCleared:
 		if s.events != nil {
-			push(s.events, event)
-		}
-	}
-}
-
-// push adds to a queue, and makes room by dropping the oldest item: the latest
-// news matters most.
-func push[Item any](queue chan Item, item Item) (dropped bool) {
-	for {
-		select {
-		case queue <- item:
-			return dropped
-		default:
-		}
-		select {
-		case <-queue:
-			dropped = true
-		default:
+			newest.Put(s.events, event)
 		}
 	}
 }
@@ -142,7 +126,7 @@ func (s *Sender) send(event api.Event) {
 	for _, t := range s.targets {
 		if err != nil {
 			t.log.Warn("webhook message lost", zap.Error(err))
-		} else if push(t.queue, body) {
+		} else if newest.Put(t.queue, body) {
 			t.log.Warn("webhook is behind; dropped its oldest message")
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/lastcalld/lastcall/cloud/bucket"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/logship"
+	"github.com/lastcalld/lastcall/internal/newest"
 )
 
 // A record keeps a second run in the first one's folder, although placeholders
@@ -74,13 +75,7 @@ func (s *Step) begin(ctx context.Context, env *drain.Env) (*shipment, error) {
 }
 
 // storeSoon has the newest report stored in the background.
-func (sh *shipment) storeSoon() {
-	select {
-	case <-sh.toStore:
-	default:
-	}
-	sh.toStore <- sh.report
-}
+func (sh *shipment) storeSoon() { newest.Put(sh.toStore, sh.report) }
 
 func (sh *shipment) storeReports(ctx context.Context) {
 	for {
