@@ -202,7 +202,7 @@ func (m *Machine) verdict() Op {
 			departures++
 		}
 	}
-	if m.cfg.Hook.AbandonOnFailure && departures == 1 && len(d.Named(api.StepFailed, api.StepCutOff)) > 0 {
+	if m.cfg.Hook.AbandonOnFailure && departures == 1 && len(d.StepsWith(api.StepFailed, api.StepCutOff)) > 0 {
 		return Abandon
 	}
 	return Complete

@@ -120,7 +120,7 @@ func (m *Machine) waitingFor() string {
 	running := d.Ended.IsZero()
 	add(running && m.jobs.working > 0, "%s", words.Count(m.jobs.working, "job"))
 	add(running && len(m.jobs.consumers) > 0, "open long polls")
-	for _, step := range d.Named(api.StepRunning) {
+	for _, step := range d.StepsWith(api.StepRunning) {
 		add(true, "step %s", step)
 	}
 	add(d.Phase() == drain.Cordon && m.awaitingBalancers(), "the group's load balancers")

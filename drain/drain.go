@@ -183,13 +183,3 @@ func (d *Drain) Past(phase Phase) bool { return before(phase, d.Phase()) }
 // Complete reports whether the drain has ended after all its phases, which one for
 // hibernation has not.
 func (d *Drain) Complete() bool { return !d.Ended.IsZero() && d.Past(Stop) }
-
-// Named returns the names of the steps that have one of these statuses.
-func (d *Drain) Named(statuses ...api.StepStatus) (names []string) {
-	for _, step := range d.Steps {
-		if slices.Contains(statuses, step.Status) {
-			names = append(names, step.Name)
-		}
-	}
-	return names
-}

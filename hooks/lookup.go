@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/lastcalld/lastcall/cloud"
-	"github.com/lastcalld/lastcall/internal/words"
 )
 
 // A Membership is the instance's place in its group.
@@ -102,45 +100,4 @@ func (c *Client) describeGroup(ctx context.Context, name string, withInstances b
 		}
 	}
 	return group, nil
-}
-
-// A Hook is our termination hook's settings.
-type Hook struct {
-	// Found is false if the group has no termination hook of that name. A launch
-	// hook is somebody else's, whatever it is called.
-	Found            bool          `json:"found"`
-	HeartbeatTimeout time.Duration `json:"heartbeat_timeout,omitempty"`
-	GlobalTimeout    time.Duration `json:"global_timeout,omitempty"`
-}
-
-// Short reports whether an ordinary build or encode could outlast the hook.
-func (h Hook) Short() bool { return h.Found && h.GlobalTimeout < 3*time.Hour }
-
-// Hook looks up the termination hook with this name.
-func (c *Client) Hook(ctx context.Context, group, name string) (Hook, error) {
-	out, err := c.scaling.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{
-		AutoScalingGroupName: &group, LifecycleHookNames: []string{name},
-	})
-	if err != nil {
-		return Hook{}, cloud.Explain(err)
-	}
-	for _, found := range out.LifecycleHooks {
-		if aws.ToString(found.LifecycleHookName) == name && aws.ToString(found.LifecycleTransition) == terminating {
-			return Hook{
-				Found:            true,
-				HeartbeatTimeout: time.Duration(aws.ToInt32(found.HeartbeatTimeout)) * time.Second,
-				GlobalTimeout:    time.Duration(aws.ToInt32(found.GlobalTimeout)) * time.Second,
-			}, nil
-		}
-	}
-	return Hook{}, nil
-}
-
-const terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
-
-// PutHookCommand returns the command that adds our hook, or lengthens it. Half an
-// hour is the shortest round heartbeat timeout that allows AWS's full 48 hours.
-func PutHookCommand(group, name string) string {
-	return fmt.Sprintf("aws autoscaling put-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s"+
-		" --lifecycle-transition %s --heartbeat-timeout 1800 --default-result CONTINUE", words.Quote(group), words.Quote(name), terminating)
 }

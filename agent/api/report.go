@@ -94,6 +94,16 @@ func (r Report) Clone() Report {
 	return r
 }
 
+// StepsWith returns the names of the steps that have one of these statuses.
+func (r Report) StepsWith(statuses ...StepStatus) (names []string) {
+	for _, step := range r.Steps {
+		if slices.Contains(statuses, step.Status) {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
 // Stopped counts a job as cut off from the moment that it is told to stop.
 func (r *JobsReport) Stopped(id string) {
 	if i, listed := slices.BinarySearch(r.CutOff, id); !listed {

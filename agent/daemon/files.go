@@ -6,9 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 // A fileShare is how many connections clients may have. With all of the process's
@@ -21,9 +20,7 @@ type fileShare struct {
 
 // shareFiles leaves the daemon a third of its open files, or more.
 func shareFiles() fileShare {
-	limit := unix.Rlimit{Cur: 1024}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // Go has raised it as far as it can
-	sixteenth := int(min(limit.Cur, 1<<20) / 16)
+	sixteenth := proc.MaxFiles() / 16
 	streams, brief := min(9*sixteenth, 2*api.MaxJobs), min(sixteenth, 1024)
 	return fileShare{socket: streams + brief, streams: streams, port: brief / 2}
 }

@@ -95,9 +95,9 @@ func attempt(ctx context.Context, scaling *hooks.Client, call agent.Call, hook c
 	case agent.Abandon:
 		answer.Err = scaling.Abandon(ctx, call.Group, hook.Name)
 	case agent.ReadLaunchHook:
-		var found map[string]time.Duration
+		var found map[string]hooks.Hook
 		found, answer.Err = scaling.LaunchHooks(ctx, call.Group)
-		_, answer.Hook.Found = found[hook.LaunchName]
+		answer.Hook = found[hook.LaunchName]
 	case agent.CompleteLaunch:
 		answer.Err = scaling.Complete(ctx, call.Group, hook.LaunchName)
 	case agent.Terminate:

@@ -119,7 +119,7 @@ func (t *tally) observe(event api.Event) {
 	case api.EventDrained:
 		t.drains.with(event.Report.Reason).Inc()
 	case api.EventStep:
-		if status := event.Step.Status; status != api.StepPending && status != api.StepRunning {
+		if status := event.Step.Status; status.Final() {
 			t.steps.with(event.Step.Type, status).Inc()
 		}
 	case api.EventRestored:

@@ -55,11 +55,7 @@ func compose(event api.Event, now api.Summary) message {
 
 func (m *message) addReport(report *api.Report) (news string) {
 	m.Reason, m.Deadline, m.JobsCutOff = report.Reason, report.Deadline, len(report.Jobs.CutOff)
-	for _, step := range report.Steps {
-		if step.Status == api.StepFailed || step.Status == api.StepCutOff {
-			m.FailedSteps = append(m.FailedSteps, step.Name)
-		}
-	}
+	m.FailedSteps = report.StepsWith(api.StepFailed, api.StepCutOff)
 	ending := "ended"
 	if report.CalledOff {
 		ending = "was called off"

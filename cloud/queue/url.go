@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/lastcalld/lastcall/cloud"
 )
 
 // An Address is what a queue's URL says.
@@ -40,12 +42,5 @@ func (a Address) FIFO() bool { return strings.HasSuffix(a.Name, ".fifo") }
 
 // ARN names the queue in an IAM policy.
 func (a Address) ARN() string {
-	partition := "aws"
-	switch {
-	case strings.HasPrefix(a.Region, "cn-"):
-		partition = "aws-cn"
-	case strings.HasPrefix(a.Region, "us-gov-"):
-		partition = "aws-us-gov"
-	}
-	return fmt.Sprintf("arn:%s:sqs:%s:%s:%s", partition, cmp.Or(a.Region, "*"), a.Account, a.Name)
+	return fmt.Sprintf("arn:%s:sqs:%s:%s:%s", cloud.PartitionOf(a.Region), cmp.Or(a.Region, "*"), a.Account, a.Name)
 }

@@ -81,9 +81,7 @@ SIGTERM, SIGHUP, SIGQUIT or Ctrl-C stops receiving, and lets the work in hand fi
 			return err
 		}
 		if warm {
-			if consumer.Worker, err = consume.NewServer(server.ServerOptions); err != nil {
-				return err
-			}
+			consumer.Worker = consume.NewServer(server.ServerOptions)
 		} else {
 			runner := &job.Runner{Stopping: *stopping, Background: true}
 			if runner.Program, err = job.Find(args); err != nil {

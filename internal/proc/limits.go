@@ -24,9 +24,12 @@ func (l Limit) String() string { return fmt.Sprintf("%s is %d, with %d in use", 
 // Free is how much more it may have.
 func (l Limit) Free() int { return l.Max - l.Used }
 
+// MaxFiles returns how many files this process may have open. Go has raised that as far as it can.
+func MaxFiles() int { return softLimit(unix.RLIMIT_NOFILE) }
+
 // FileLimit returns the limit on this process's open files.
 func FileLimit() Limit {
-	limit := Limit{Name: "the limit on open files", Max: softLimit(unix.RLIMIT_NOFILE)}
+	limit := Limit{Name: "the limit on open files", Max: MaxFiles()}
 	if limit.Used = len(numbersIn("/proc/self/fd")); limit.Used == 0 {
 		limit.Used = limit.Max // there was no descriptor left to count them with
 	}

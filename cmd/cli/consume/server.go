@@ -11,10 +11,11 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 const (
@@ -53,13 +54,9 @@ type Server struct {
 }
 
 // NewServer returns a Server. It contacts nothing.
-func NewServer(opts ServerOptions) (*Server, error) {
-	var files syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
-		return nil, fmt.Errorf("read the limit on open files: %w", err)
-	}
+func NewServer(opts ServerOptions) *Server {
 	s := &Server{ServerOptions: opts, dialer: net.Dialer{Timeout: connectTimeout}}
-	s.maxInHand = max((int(min(files.Cur, 1<<20))-otherFiles)/filesPerMessage, 1)
+	s.maxInHand = max((proc.MaxFiles()-otherFiles)/filesPerMessage, 1)
 	s.client = http.Client{
 		Transport: &http.Transport{
 			DialContext: s.dialer.DialContext, DisableCompression: true,
@@ -67,7 +64,7 @@ func NewServer(opts ServerOptions) (*Server, error) {
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	return s, nil
+	return s
 }
 
 func (*Server) warm() bool { return true }

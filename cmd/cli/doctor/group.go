@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -53,6 +54,38 @@ func (e *exam) hook(ctx context.Context) findings {
 	return findings{finding.Pass("%s lets a job run for %s after a termination begins", name, longest)}
 }
 
+// launchHook says nothing of a group that has no launch hook and needs none.
+func (e *exam) launchHook(ctx context.Context) findings {
+	name := e.cfg.Hook.LaunchName
+	byName, err := cloud.RetryValue(ctx, func(ctx context.Context) (map[string]hooks.Hook, error) {
+		return e.scaling.LaunchHooks(ctx, e.member.Group)
+	})
+	if err != nil {
+		return nil // the termination hook's check makes the same call, and reports it
+	}
+	missing := func(level func(string, ...any) finding.Finding, effect string) findings {
+		text := "the group has no launch hook named " + name + ", so " + effect
+		if len(byName) > 0 {
+			text += "; to have lastcall complete " + strings.Join(slices.Sorted(maps.Keys(byName)), " or ") + ", set hook.launch_name"
+		}
+		return findings{level("%s", text).FixWith("%s --region %s", hooks.PutLaunchHookCommand(e.member.Group, name), words.Quote(e.instance.Region))}
+	}
+	switch hook := byName[name]; {
+	case hook.Found:
+		return findings{finding.Pass("%s gives a new instance %s to become ready", name, config.Short(hook.HeartbeatTimeout))}
+	case name != config.Default().Hook.LaunchName:
+		return missing(finding.Fail, "hook.launch_name has no effect")
+	case len(e.cfg.Ready) > 0:
+		return missing(finding.Warn, "it counts a new instance as in service before the ready probes are true")
+	case len(byName) == 0:
+		// An error is left to the check of the group's settings, which makes the same call.
+		if group, _ := e.readGroup(ctx); group.WarmPool {
+			return missing(finding.Warn, "an instance enters its warm pool without waiting for user data to finish")
+		}
+	}
+	return nil
+}
+
 func (e *exam) targetState(ctx context.Context) findings {
 	item, err := e.session.Metadata().Get(ctx, "autoscaling/target-lifecycle-state")
 	switch {
@@ -65,8 +98,12 @@ func (e *exam) targetState(ctx context.Context) findings {
 	}
 }
 
+func (e *exam) readGroup(ctx context.Context) (hooks.Group, error) {
+	return cloud.RetryValue(ctx, func(ctx context.Context) (hooks.Group, error) { return e.scaling.Group(ctx, e.member.Group) })
+}
+
 func (e *exam) groupSettings(ctx context.Context) findings {
-	group, err := cloud.RetryValue(ctx, func(ctx context.Context) (hooks.Group, error) { return e.scaling.Group(ctx, e.member.Group) })
+	group, err := e.readGroup(ctx)
 	if err != nil {
 		return findings{finding.Unreadable("the group's settings", err)}
 	}

@@ -64,7 +64,7 @@ func (e *exam) cli(command string) string {
 }
 
 func (e *exam) permissions(context.Context) findings {
-	policy, err := iam.For(e.cfg, iam.Options{Partition: iam.PartitionOf(e.instance.Region)})
+	policy, err := iam.For(e.cfg, iam.Options{Partition: cloud.PartitionOf(e.instance.Region)})
 	if err != nil {
 		return findings{finding.Fail("%v", err)}
 	}

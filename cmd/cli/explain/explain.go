@@ -107,7 +107,7 @@ func explainStep(spec drain.Spec) string {
 	if spec.Type.Early {
 		facts = append(facts, "begins at the notice")
 	}
-	if quieter, ok := spec.Step.(drain.Quieter); ok && spec.Phase != drain.Cordon && quieter.Quiets(spec.Phase) {
+	if spec.Phase != drain.Cordon && spec.Quiets() {
 		facts = append(facts, "quiets the worker in cordon")
 	}
 	if len(spec.After) > 0 {

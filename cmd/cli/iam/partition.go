@@ -10,19 +10,6 @@ import (
 	"github.com/lastcalld/lastcall/cloud"
 )
 
-// PartitionOf returns the partition that a region is in.
-func PartitionOf(region string) string {
-	for prefix, partition := range map[string]string{
-		"cn-": "aws-cn", "us-gov-": "aws-us-gov", "eusc-": "aws-eusc",
-		"us-iso-": "aws-iso", "us-isob-": "aws-iso-b", "eu-isoe-": "aws-iso-e", "us-isof-": "aws-iso-f",
-	} {
-		if strings.HasPrefix(region, prefix) {
-			return partition
-		}
-	}
-	return "aws"
-}
-
 // findPartition returns the partition of the resources that name a region, which has to be
 // the given one, if any. No role can reach into another partition.
 func findPartition(permissions []cloud.Permission, given string) (string, error) {
@@ -33,7 +20,7 @@ func findPartition(permissions []cloud.Permission, given string) (string, error)
 			if err != nil || parsed.Region == "" || strings.ContainsAny(parsed.Region, "*$") {
 				continue
 			}
-			switch its := PartitionOf(parsed.Region); partition {
+			switch its := cloud.PartitionOf(parsed.Region); partition {
 			case "":
 				partition, witness = its, resource
 			case its:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/words"
 )
 
 // maxNamedJobs keeps a drain that cut off thousands of jobs on one screen.
@@ -78,19 +79,16 @@ func jobsRow(jobs api.JobsReport, ran span) row {
 		r.status = api.StepCutOff
 		r.detail += " (" + ids + ")"
 	}
-	switch n := jobs.MessagesReturned; {
-	case n == 1:
-		r.detail += "; 1 message returned"
-	case n > 1:
-		r.detail += fmt.Sprintf("; %d messages returned", n)
+	if n := jobs.MessagesReturned; n > 0 {
+		r.detail += "; " + words.Count(n, "message") + " returned"
 	}
 	return r
 }
 
 func stepRow(step api.StepReport, end time.Time) row {
 	end = cmp.Or(step.Ended, end)
-	words := slices.DeleteFunc([]string{step.Error, step.Detail}, func(s string) bool { return s == "" })
-	detail := strings.Join(words, "; ")
+	texts := slices.DeleteFunc([]string{step.Error, step.Detail}, func(s string) bool { return s == "" })
+	detail := strings.Join(texts, "; ")
 	if status := strings.ReplaceAll(string(step.Status), "_", " "); detail == "" {
 		detail = status
 	} else if step.Status != api.StepDone {
