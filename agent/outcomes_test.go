@@ -100,7 +100,7 @@ func TestJobWithATTLEndsWithWhatItWasStartedFrom(t *testing.T) {
 			"build":     {Cgroup: "/system.slice/runner.service", Ancestors: []int{43, 42}},
 			"unrelated": {Cgroup: "/system.slice/other-runner.service", Ancestors: []int{420}},
 		} {
-			_, _, err := s.Daemon().StartJobFrom(s.Context(), 0, origin, id, forAnHour)
+			_, _, err := s.Daemon().StartJob(s.Context(), 0, origin, id, forAnHour)
 			s.expect(err == nil, "a grant")
 		}
 		s.Restart()

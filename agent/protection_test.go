@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/config"
 	"github.com/lastcalld/lastcall/fake"
@@ -297,9 +298,9 @@ func TestJobBelongsToItsUser(t *testing.T) {
 	tell(t, func(s *story) {
 		s.start()
 		daemon, hour := s.Daemon(), api.JobRequest{TTL: api.Duration(time.Hour)}
-		_, _, err := daemon.StartJob(s.Context(), 1000, "build", hour)
+		_, _, err := daemon.StartJob(s.Context(), 1000, agent.Origin{}, "build", hour)
 		s.expect(err == nil, "a grant")
-		_, _, err = daemon.StartJob(s.Context(), 1001, "build", hour)
+		_, _, err = daemon.StartJob(s.Context(), 1001, agent.Origin{}, "build", hour)
 		s.expect(api.Refused(err, api.CodeForbidden), "another user not to renew it")
 		s.expect(api.Refused(daemon.EndJob(1001, "build", api.JobEnd{}), api.CodeForbidden), "another user not to end it")
 		s.expect(daemon.EndJob(0, "build", api.JobEnd{}) == nil && len(s.status().Jobs) == 0, "root to end it")

@@ -16,24 +16,17 @@ var placeholder = regexp.MustCompile(`\{\{[a-zA-Z][\w-]*\}\}|\$?\{ *[a-zA-Z][\w-
 
 const placeholderList = "{instance_id}, {private_ip}, {public_ip}, {region}, {zone}, {group} or {reason}"
 
-func (e *Env) placeholder(name string) (value string, known bool) {
-	switch name {
-	case "instance_id":
-		return e.Instance.ID, true
-	case "private_ip":
-		return e.Instance.PrivateIP, true
-	case "public_ip":
-		return e.Instance.PublicIP, true
-	case "region":
-		return e.Instance.Region, true
-	case "zone":
-		return e.Instance.Zone, true
-	case "group":
-		return e.Instance.Group, true
-	case "reason":
-		return string(e.Reason), true
+// placeholders returns the value of each, by its name.
+func (e *Env) placeholders() map[string]string {
+	return map[string]string{
+		"instance_id": e.Instance.ID,
+		"private_ip":  e.Instance.PrivateIP,
+		"public_ip":   e.Instance.PublicIP,
+		"region":      e.Instance.Region,
+		"zone":        e.Instance.Zone,
+		"group":       e.Instance.Group,
+		"reason":      string(e.Reason),
 	}
-	return "", false
 }
 
 // UnmarshalText refuses an unknown placeholder.
@@ -72,7 +65,7 @@ func (t Template) fill(env *Env, with func(name, value string) string) (text str
 			return inner
 		}
 		name := strings.ToLower(strings.TrimSpace(inner))
-		if value, known := env.placeholder(name); known {
+		if value, known := env.placeholders()[name]; known {
 			return with(name, value)
 		}
 		if !strings.Contains(inner, " ") { // "{ word }" is a block in a script

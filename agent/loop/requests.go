@@ -60,13 +60,9 @@ func (l *Loop) change(caller agent.Caller, request agent.Event) (api.Status, err
 }
 
 // StartJob starts or renews a job for the user with this uid, and waits for the
-// answer. A hold lasts until its Stream is closed; other requests get a nil one.
-func (l *Loop) StartJob(ctx context.Context, uid uint32, id string, request api.JobRequest) (api.Grant, *Stream, error) {
-	return l.StartJobFrom(ctx, uid, agent.Origin{}, id, request)
-}
-
-// StartJobFrom is StartJob for a job that ends with its origin.
-func (l *Loop) StartJobFrom(ctx context.Context, uid uint32, origin agent.Origin, id string, request api.JobRequest) (api.Grant, *Stream, error) {
+// answer. A hold lasts until its Stream is closed; other requests get a nil one,
+// and end with their origin.
+func (l *Loop) StartJob(ctx context.Context, uid uint32, origin agent.Origin, id string, request api.JobRequest) (api.Grant, *Stream, error) {
 	caller := l.newCaller(uid)
 	var stream *Stream
 	if request.Hold {

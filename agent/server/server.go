@@ -109,7 +109,7 @@ func (h handlers) startJob(w http.ResponseWriter, r *http.Request, id string, bo
 	if err != nil {
 		return err
 	}
-	grant, stream, err := h.agent.StartJobFrom(r.Context(), caller(r).Uid, origin, id, request)
+	grant, stream, err := h.agent.StartJob(r.Context(), caller(r).Uid, origin, id, request)
 	switch {
 	case err != nil:
 		return err

@@ -11,13 +11,6 @@ import (
 // shortestSleep tells hibernation from the noise between two clocks.
 const shortestSleep = time.Second
 
-// identityPoll reads who the instance is, again and again: an Elastic IP can be
-// attached at any time, and a start changes more.
-type identityPoll struct {
-	*Watcher
-	reader Reader
-}
-
 func (w *Watcher) identityPeriod() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -27,9 +20,11 @@ func (w *Watcher) identityPeriod() time.Duration {
 	return maintenanceEvery * w.Interval
 }
 
-func (p *identityPoll) poll(ctx context.Context) {
-	if err := p.identify(ctx, p.reader); err != nil && ctx.Err() == nil {
-		p.Report(agent.Unidentified{})
+// pollIdentity reads who the instance is. That is repeated, since an Elastic IP can be
+// attached at any time, and a start changes more.
+func (w *Watcher) pollIdentity(ctx context.Context, reader Reader) {
+	if err := w.identify(ctx, reader); err != nil && ctx.Err() == nil {
+		w.Report(agent.Unidentified{})
 	}
 }
 

@@ -17,10 +17,8 @@ const (
 	maintenancePath = "events/maintenance/scheduled"
 )
 
-type targetPoll struct{ path }
-
-func (p *targetPoll) poll(ctx context.Context) {
-	if target, news, _ := read(ctx, &p.path, parseTarget); news {
+func (p *path) pollTarget(ctx context.Context) {
+	if target, news, _ := read(ctx, p, parseTarget); news {
 		p.Report(agent.TargetRead{Target: target})
 	}
 }
@@ -32,14 +30,12 @@ func parseTarget(item cloud.Item) (hooks.Target, error) {
 	return "", nonsense(targetPath, item)
 }
 
-type hintPoll struct{ path }
-
-func (p *hintPoll) poll(ctx context.Context) {
+func (p *path) pollHint(ctx context.Context) {
 	if p.onDemand.Load() {
 		p.note(p.name, nil)
 		return
 	}
-	if hinted, news, err := read(ctx, &p.path, parseHint); err == nil && news {
+	if hinted, news, err := read(ctx, p, parseHint); err == nil && news {
 		p.Report(agent.HintRead{Shown: hinted})
 	}
 }
@@ -54,10 +50,8 @@ func parseHint(item cloud.Item) (bool, error) {
 	return true, nil
 }
 
-type maintenancePoll struct{ path }
-
-func (p *maintenancePoll) poll(ctx context.Context) {
-	events, news, err := read(ctx, &p.path, parseMaintenance)
+func (p *path) pollMaintenance(ctx context.Context) {
+	events, news, err := read(ctx, p, parseMaintenance)
 	if err != nil || !news {
 		return
 	}

@@ -20,7 +20,7 @@ const (
 )
 
 type spotPoll struct {
-	path
+	*path
 	lastClear time.Time // when the last poll that found no notice began
 }
 
@@ -37,7 +37,7 @@ func (p *spotPoll) poll(ctx context.Context) {
 		return
 	}
 	asked := time.Now()
-	notice, news, err := read(ctx, &p.path, parseSpot)
+	notice, news, err := read(ctx, p.path, parseSpot)
 	if err == nil && notice.action == "" {
 		p.lastClear = asked
 	}

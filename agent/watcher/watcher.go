@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/cloud"
+	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // How many intervals lie between two polls of a path.
@@ -85,12 +86,13 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 	// The first round is in order, so that a drained instance does not return to
 	// service on one answer, only to drain again on the next.
-	<-start(w.identityPeriod, (&identityPoll{w, w.NewReader()}).poll)
+	identity := w.NewReader()
+	<-start(w.identityPeriod, func(ctx context.Context) { w.pollIdentity(ctx, identity) })
 	<-start(w.period(spotPath, spotEvery), (&spotPoll{path: w.path(spotPath)}).poll)
-	<-start(w.period(targetPath, targetEvery), (&targetPoll{w.path(targetPath)}).poll)
+	<-start(w.period(targetPath, targetEvery), w.path(targetPath).pollTarget)
 	w.Settled()
-	start(w.period(hintPath, hintEvery), (&hintPoll{w.path(hintPath)}).poll)
-	start(w.period(maintenancePath, maintenanceEvery), (&maintenancePoll{w.path(maintenancePath)}).poll)
+	start(w.period(hintPath, hintEvery), w.path(hintPath).pollHint)
+	start(w.period(maintenancePath, maintenanceEvery), w.path(maintenancePath).pollMaintenance)
 }
 
 func (w *Watcher) period(path string, intervals int) func() time.Duration {
@@ -107,17 +109,8 @@ func (w *Watcher) period(path string, intervals int) func() time.Duration {
 // repeat polls at whole periods from the start. Polls that fall due together then
 // share one wake-up of the process, which is much of what a poll costs.
 func (w *Watcher) repeat(ctx context.Context, period func() time.Duration, poll func(context.Context)) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		every := period()
-		timer.Reset(every - time.Since(w.began)%every)
-		select {
-		case <-timer.C:
-			poll(ctx)
-		case <-ctx.Done():
-			return
-		}
+	for every := period(); when.Sleep(ctx, every-time.Since(w.began)%every); every = period() {
+		poll(ctx)
 	}
 }
 
@@ -147,8 +140,8 @@ type path struct {
 	last string // what was last reported in that life
 }
 
-func (w *Watcher) path(name string) path {
-	return path{Watcher: w, name: name, reader: w.NewReader(), life: -1}
+func (w *Watcher) path(name string) *path {
+	return &path{Watcher: w, name: name, reader: w.NewReader(), life: -1}
 }
 
 // read polls the path and parses what it finds. A body that does not parse is a

@@ -12,7 +12,8 @@ import (
 	"github.com/lastcalld/lastcall/internal/proc"
 )
 
-// takesCommand sets cmd up to take a command line, and the flags that say how to stop it.
+// takesCommand sets cmd up to take a command line, and the flags that say how it hears
+// of a drain. The flags that follow the first argument are left to that command.
 func takesCommand(cmd *cobra.Command) *job.Stopping {
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) == 0 {
@@ -20,12 +21,6 @@ func takesCommand(cmd *cobra.Command) *job.Stopping {
 		}
 		return nil
 	}
-	return stopFlags(cmd)
-}
-
-// stopFlags gives cmd the flags that say how a job hears of a drain. The flags
-// that follow the first argument are left to the job's command.
-func stopFlags(cmd *cobra.Command) *job.Stopping {
 	stopping := &job.Stopping{StopSignal: proc.Term}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)

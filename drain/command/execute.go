@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"syscall"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/lastcalld/lastcall/internal/proc"
 )
@@ -20,6 +23,12 @@ const (
 	// stuck in the kernel, as on a dead NFS mount, must not hold the drain.
 	reapLimit = 250 * time.Millisecond
 )
+
+// Exec runs a command outside a drain, as a step would but with nothing logged. When ctx
+// ends, the command and its descendants are killed. The error has its last output.
+func Exec(ctx context.Context, argv []string) error {
+	return execute(ctx, ctx, newCommand(argv), newOutput(zap.NewNop(), new(Step).secrets(os.Environ())), func(proc.Group) {})
+}
 
 // execute runs cmd in a process group of its own, and leaves nothing in that group.
 // The group and its descendants get SIGTERM when ctx ends, and SIGKILL when kill does.

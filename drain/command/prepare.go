@@ -22,9 +22,7 @@ func (s *Step) prepare(env *drain.Env, argv []drain.Template, deadline time.Time
 			return nil, err // a path with a part left out may be the wrong one to act on
 		}
 	}
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.SysProcAttr = new(syscall.SysProcAttr)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return named(entry, withheld) })
+	cmd := newCommand(args)
 	if s.User != "" {
 		if err := runAs(cmd, s.User); err != nil {
 			return nil, fmt.Errorf("run as %s: %w", s.User, err)
@@ -36,6 +34,14 @@ func (s *Step) prepare(env *drain.Env, argv []drain.Template, deadline time.Time
 	}
 	cmd.Env = append(cmd.Env, s.variables()...)
 	return cmd, cmd.Err
+}
+
+// newCommand returns a command with the variables that it may inherit from the daemon.
+func newCommand(argv []string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return named(entry, withheld) })
+	return cmd
 }
 
 // runAs gives cmd the ids, groups and home of a user, named or numbered.

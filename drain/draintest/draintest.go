@@ -54,18 +54,13 @@ func NewEnv(t testing.TB, instance cloud.Instance, cfg aws.Config) (*drain.Env, 
 }
 
 // Detail returns the step's line in the report.
-func (h *Host) Detail() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.detail
+func (h *Host) Detail() (detail string) {
+	h.locked(func() { detail = h.detail })
+	return detail
 }
 
 // Describe implements drain.Host.
-func (h *Host) Describe(detail string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.detail = detail
-}
+func (h *Host) Describe(detail string) { h.locked(func() { h.detail = detail }) }
 
 // Deadline implements drain.Host.
 func (h *Host) Deadline() time.Time { return h.Ends }

@@ -40,16 +40,11 @@ func (p *process) String() string { return fmt.Sprintf("process %d", p.done.Main
 // tells which processes belong to the workload.
 func (p *process) look() error {
 	saved := p.done.Tree
-	p.done.Tree = nil
-	news := false
-	for _, member := range p.tree.Members() {
-		p.done.Tree = append(p.done.Tree, member.ID)
-		news = news || !slices.Contains(saved, member.ID)
+	p.done.Tree = p.tree.IDs()
+	if slices.ContainsFunc(p.done.Tree, func(id proc.ID) bool { return !slices.Contains(saved, id) }) {
+		return p.save()
 	}
-	if !news {
-		return nil
-	}
-	return p.save()
+	return nil
 }
 
 func (p *process) programs(context.Context, bool) ([]program, error) {

@@ -61,9 +61,11 @@ func (t *Tree) Members() (members []Process) {
 }
 
 // IDs looks again, and returns what to save so that [NewTree] can go on with this tree.
-func (t *Tree) IDs() []ID {
-	t.Members()
-	return slices.Clone(t.known)
+func (t *Tree) IDs() (ids []ID) {
+	for _, p := range t.Members() {
+		ids = append(ids, p.ID)
+	}
+	return ids
 }
 
 // Handlers returns the topmost members that have a handler for sig.

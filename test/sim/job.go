@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/loop"
 	"github.com/lastcalld/lastcall/internal/when"
@@ -199,7 +200,7 @@ func (s socket) PutJob(ctx context.Context, id string, request api.JobRequest) (
 	if daemon == nil {
 		return api.Grant{}, nil, loop.ErrStopped
 	}
-	grant, stream, err := daemon.StartJob(ctx, 0, id, request)
+	grant, stream, err := daemon.StartJob(ctx, 0, agent.Origin{}, id, request)
 	if stream == nil {
 		return grant, nil, err
 	}
