@@ -55,6 +55,13 @@ type Checker interface {
 	Check(ctx context.Context, env *Env) []finding.Finding
 }
 
+// A WriteChecker is a step with a test that has to write something.
+type WriteChecker interface {
+	// CheckWrite is called after Check, and only for doctor --write. It writes as Run
+	// would, something small that harms nothing, and says what it has left behind.
+	CheckWrite(ctx context.Context, env *Env) []finding.Finding
+}
+
 // A Restorer is a step that can undo itself.
 type Restorer interface {
 	// Restore undoes the change that Run saved, and is not called if Run saved

@@ -33,6 +33,30 @@ const (
 // States lists every state.
 var States = []State{Waiting, Serving, Paused, Draining, Drained}
 
+// A Reason names the kind of notice behind a drain.
+type Reason string
+
+// The reasons.
+const (
+	ReasonSpot        Reason = "spot"
+	ReasonHibernate   Reason = "hibernate"
+	ReasonLifecycle   Reason = "lifecycle"
+	ReasonRebalance   Reason = "rebalance"
+	ReasonMaintenance Reason = "maintenance"
+	ReasonShutdown    Reason = "shutdown"
+	ReasonManual      Reason = "manual"
+)
+
+// A Phase is one of the three parts of a drain.
+type Phase string
+
+// The phases.
+const (
+	PhaseCordon Phase = "cordon" // turn new work away, and let running work finish
+	PhaseStop   Phase = "stop"   // stop what still runs
+	PhaseFlush  Phase = "flush"  // ship logs and the report
+)
+
 // A Place says where the instance is in its Auto Scaling group.
 type Place string
 

@@ -13,6 +13,10 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/agent/api"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 // socketGroup may use the socket, besides root and the daemon's own user.
@@ -78,3 +82,24 @@ func peer(conn net.Conn) unix.Ucred {
 
 // caller returns the process at the other end.
 func caller(r *http.Request) unix.Ucred { return r.Context().Value(callerKey{}).(unix.Ucred) }
+
+// originOf says where a request for a job with a ttl comes from. pid is the caller's.
+func originOf(pid int, request api.JobRequest) (origin agent.Origin, err error) {
+	if request.Hold {
+		return origin, nil
+	}
+	origin.Cgroup = proc.Cgroup(pid)
+	for _, ancestor := range proc.Ancestors(pid) {
+		origin.Ancestors = append(origin.Ancestors, ancestor.PID)
+	}
+	if request.PID == 0 {
+		return origin, nil
+	}
+	if proc.InContainer(pid) {
+		return origin, api.Errorf(api.CodeInvalid, `"pid" cannot name a process in a container, which numbers them its own way; hold the job instead`)
+	}
+	if origin.Process, err = proc.Identify(request.PID); err != nil {
+		return origin, api.Errorf(api.CodeInvalid, `"pid": there is no process %d`, request.PID)
+	}
+	return origin, nil
+}

@@ -4,9 +4,14 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
+	"regexp"
+	"strings"
 	"sync/atomic"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -19,6 +24,21 @@ import (
 // idleConnections is more than any caller uses at once. With the SDK's ten, most
 // transfers would pay for a handshake.
 const idleConnections = 128
+
+// ParseURL splits s3://bucket/prefix. As in the AWS CLI, the prefix is plain text, in
+// which "%", "?" and "#" mean nothing special. It may be empty, and has no slash at
+// either end.
+func ParseURL(url string) (name, prefix string, err error) {
+	rest, isS3 := strings.CutPrefix(url, "s3://")
+	name, prefix, _ = strings.Cut(rest, "/")
+	switch {
+	case !isS3 || !regexp.MustCompile(`^[a-zA-Z0-9._-]{3,255}$`).MatchString(name):
+		return "", "", fmt.Errorf("%q is not a URL such as s3://bucket/prefix", url)
+	case !utf8.ValidString(prefix) || strings.ContainsFunc(prefix, unicode.IsControl):
+		return "", "", fmt.Errorf("%q has a character that S3 cannot list", url)
+	}
+	return name, strings.Trim(prefix, "/"), nil
+}
 
 // A Bucket is safe for concurrent use.
 type Bucket struct {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -88,12 +89,24 @@ func Ancestors(pid int) (ancestors []ID) {
 	return ancestors
 }
 
+// InContainer reports whether a process numbers processes differently from this one.
+func InContainer(pid int) bool {
+	status, err := readFile(pid, "status")
+	_, ids, _ := strings.Cut(status, "\nNSpid:")
+	ids, _, _ = strings.Cut(ids, "\n")
+	return err != nil || len(strings.Fields(ids)) > 1
+}
+
 // CommandLine returns the arguments of a process with spaces between them, as pgrep -f
 // sees them. It is empty for a kernel thread, and for a process that has exited.
 func CommandLine(pid int) string {
 	text, _ := readFile(pid, "cmdline")
 	return strings.ReplaceAll(strings.TrimRight(text, "\x00"), "\x00", " ")
 }
+
+// CPUTime returns what all threads of a process have used so far, to the nanosecond, or
+// zero if that is unknown. The clock's id is that of clock_getcpuclockid(3).
+func CPUTime(pid int) time.Duration { return clock(int32(^pid<<3 | 2)) }
 
 // Cgroup returns the control group that systemd has put a process in, such as
 // /system.slice/worker.service. It is empty if the process has exited.

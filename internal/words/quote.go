@@ -1,6 +1,9 @@
 package words
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 const plainCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,:/@%+="
 
@@ -10,4 +13,15 @@ func Quote(text string) string {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// YAMLList writes items on one line, as a config file would list them.
+func YAMLList(items []string) string {
+	written := make([]string, len(items))
+	for i, item := range items {
+		if written[i] = item; strings.ContainsAny(item, " \t\n,:#[]{}*&!|>'\"%@`?") || item == "-" || item == "" {
+			written[i] = strconv.Quote(item)
+		}
+	}
+	return "[" + strings.Join(written, ", ") + "]"
 }
