@@ -2,22 +2,22 @@
 # scale-in and a drain waits for them. The values shown for settings are the
 # defaults. Files in conf.d/*.yaml are read after this one, and add to its lists.
 #
-# After a change: lastcall check && systemctl restart lastcall
+# After a change: sudo lastcall check && sudo systemctl restart lastcall
 # Every key is explained in /usr/share/doc/lastcall/configuration.md.
 
 #protection:
-#  mode: auto          # auto, always or never
-#  linger: 1m          # how long protection outlasts the last job
+#  mode: auto          # auto: from the first job on; always: from the start; or never
+#  linger: 1m          # how long protection stays on after the last job
 
 #hook:
 #  name: lastcall      # the group's termination hook
 #  launch_name: lastcall-launch    # its launch hook, if it has one
 
 #rebalance:
-#  action: auto        # auto, notify, pause or replace
+#  action: auto        # at a rebalance notice: auto, notify, pause or replace
 
 #drain:
-#  budget: 2m          # for the drain at power-off
+#  budget: 2m          # the time that a drain gets at power-off
 
 #log:
 #  level: info

@@ -37,11 +37,11 @@ func newDemo() *cobra.Command {
 		Use:     "demo",
 		GroupID: groupSetUp,
 		Short:   "Watch a drain in twelve seconds, with no AWS account",
-		Long: `Watch the real daemon drain a Spot instance, and its long job go on on another,
-against a fake AWS on loopback.
+		Long: `Watch the real daemon drain a Spot instance, against a fake AWS on loopback. Its
+long job then continues on another instance.
 
-It needs no AWS account and no root, and leaves nothing behind. It exits 1 unless
-the fake's own state shows that all of the story happened.`,
+It needs no AWS account and no root, and leaves nothing behind. It exits 1 if the
+fake's own records do not confirm what it has shown.`,
 		Args: noArguments,
 	}
 	cmd.AddCommand(encode)

@@ -16,7 +16,7 @@ func newIAMPolicy() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "iam-policy",
 		GroupID: groupSetUp,
-		Short:   "Print the least IAM policy that the config needs",
+		Short:   "Print the smallest IAM policy that the config needs",
 		Long: "Print the policy for the instance role, as JSON. It allows what the daemon, its steps,\n" +
 			"their restores and doctor call, scoped to resources wherever AWS allows it.",
 		Example: "  lastcall iam-policy --group workers > policy.json\n" +
@@ -25,10 +25,10 @@ func newIAMPolicy() *cobra.Command {
 	}
 	file := configFlag(cmd)
 	var opts iam.Options
-	cmd.Flags().StringVar(&opts.Group, "group", "", "allow changes only in the Auto Scaling group of this `name`, which may hold * (default any)")
+	cmd.Flags().StringVar(&opts.Group, "group", "", "allow changes only in the Auto Scaling group of this `name`; * matches any text (default any)")
 	cmd.Flags().BoolVar(&opts.Fleet, "fleet", false, "allow changes in no group, for a Spot Fleet, an EC2 Fleet or a lone instance")
 	cmd.Flags().StringArrayVar(&opts.Queues, "queue", nil, "add what lastcall consume needs for the queue at this `URL`; may be repeated")
-	cmd.Flags().StringArrayVar(&opts.QueueKeys, "queue-kms-key", nil, "let it read a queue that is encrypted with your own key of this `ARN`; may be repeated")
+	cmd.Flags().StringArrayVar(&opts.QueueKeys, "queue-kms-key", nil, "add what a queue needs if it is encrypted with the KMS key of this `ARN`; may be repeated")
 	cmd.Flags().StringArrayVar(&opts.Checkpoints, "checkpoint", nil, "add what run and consume need for the checkpoints at this `URL`; may be repeated")
 	encryptionFlag(cmd, &opts.CheckpointSSE)
 	cmd.Flags().BoolVar(&opts.Terminate, "terminate", false, "add what lastcall drain --terminate needs")

@@ -18,7 +18,7 @@ const releasePatience = 20 * time.Second
 func newRelease() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "release", GroupID: groupOperate, Args: noArguments,
-		Short: "Clear the protection that a stopped daemon owns",
+		Short: "Clear scale-in protection after the daemon has stopped",
 		Long: "Clear the scale-in protection that the daemon has set, once the daemon is stopped for good.\n" +
 			"Removing the package does this.",
 	}

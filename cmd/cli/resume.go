@@ -13,8 +13,9 @@ func newResume() *cobra.Command {
 		Use:     "resume",
 		GroupID: groupOperate,
 		Short:   "Undo a manual drain, and return to service",
-		Long: `Undo a manual drain, and return to service. What its steps took away is restored
-in the background. It is refused while a real notice stands. Needs root.`,
+		Long: `End a manual drain or a pause, and return to service. What the drain's steps took away
+is restored in the background. It is refused after a Spot or lifecycle notice, and once
+the instance has asked to be terminated. Needs root.`,
 		Args: noArguments,
 	}
 	return withClient(cmd, func(cmd *cobra.Command, client *api.Client, _ []string) error {

@@ -29,11 +29,11 @@ Input, output, signals and the exit status are passed on. If lastcall run dies,
 so does the command. It exits 75 if the job was refused and the command never
 started, and 76 if a drain stopped it.
 
-From the first notice on, the file that LASTCALL_NOTICE_FILE names holds its reason
+At the first notice, lastcall creates the file $LASTCALL_NOTICE_FILE, with the reason
 and deadline. A command that then exits 75 counts as handed back, and not as failed.
 
-With --checkpoint, the folder that LASTCALL_CHECKPOINT_DIR names follows the job's id
-from instance to instance. It exits 75 too if that cannot be restored.`,
+With --checkpoint and --id, the folder $LASTCALL_CHECKPOINT_DIR follows the job from
+instance to instance. If it cannot be restored, lastcall run exits 75.`,
 		Example: "  lastcall run -- ffmpeg -i in.mov out.mp4\n  lastcall run --notice-signal USR1 --grace 60s -- ./train --resume",
 	}
 	stopping := takesCommand(cmd)
@@ -82,7 +82,7 @@ from instance to instance. It exits 75 too if that cannot be restored.`,
 func surviveClosedOutput() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
 func assignedFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("assigned", false, "this instance already has the work: grant it even while paused or cordoned")
+	return cmd.Flags().Bool("assigned", false, "the work cannot go elsewhere: start it even unprotected, in a pause or early in a drain")
 }
 
 // refusal gives the daemon's no to a job its exit code.

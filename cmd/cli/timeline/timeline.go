@@ -87,7 +87,7 @@ func (d *drawing) chart(rows []row) {
 		right = "deadline " + d.clock(d.Deadline)
 	}
 	if slices.ContainsFunc(rows, func(r row) bool { return !r.ahead.from.IsZero() }) {
-		left += "   ░ ahead of its turn"
+		left += "   ░ uploading early"
 	}
 	d.line(indent, d.palette.Paint(Dim, fit(left, columns-width(right))+right))
 	d.line()
