@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -60,7 +61,12 @@ func parseHead(body []byte) (h head, err error) {
 
 // readHead returns no ETag if there is no head.
 func (r request) readHead() (_ head, etag string, _ error) {
-	body, etag, err := r.get(headName, make([]byte, maxHead))
+	var body []byte
+	read := func(from io.Reader, _ int64) (err error) {
+		body, err = io.ReadAll(io.LimitReader(from, maxHead))
+		return err
+	}
+	etag, err := r.get(headName, read)
 	if cloud.Denied(err) {
 		// Unless the caller may list the whole bucket, this is also the answer for a missing key.
 		switch found, listErr := r.list(r.ctx, headName); {
@@ -69,7 +75,7 @@ func (r request) readHead() (_ head, etag string, _ error) {
 		case len(found) == 0:
 			return head{}, "", nil
 		}
-		body, etag, err = r.get(headName, make([]byte, maxHead)) // it may have just been made
+		etag, err = r.get(headName, read) // it may have just been made
 	}
 	if cloud.Code(err) == "NoSuchKey" {
 		return head{}, "", nil

@@ -66,12 +66,11 @@ func pieceOf(content []byte) piece {
 	return piece{Size: int64(len(content)), SHA256: hex.EncodeToString(sum[:]), CRC32: crc32.ChecksumIEEE(content)}
 }
 
-// in returns the piece's content, given its object's.
-func (p piece) in(object []byte) ([]byte, error) {
-	if end := p.Offset + p.Size; end <= int64(len(object)) && crc32.ChecksumIEEE(object[p.Offset:end]) == p.CRC32 {
-		return object[p.Offset:end], nil
+func (p piece) check(sum uint32) error {
+	if sum != p.CRC32 {
+		return damaged("%s%s does not match its checksum", dataFolder, p.Object)
 	}
-	return nil, damaged("%s%s does not match its checksum", dataFolder, p.Object)
+	return nil
 }
 
 func (p piece) fits(limit int64) bool {
@@ -184,7 +183,7 @@ func parseManifest(manifest []byte) (entries []*entry, total tally, _ error) {
 func (e *entry) addsUp() bool {
 	var size int64
 	for _, p := range e.Pieces {
-		if !p.fits(pieceSize) {
+		if p.Size == 0 || !p.fits(pieceSize) {
 			return false
 		}
 		size += p.Size

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
@@ -9,7 +10,9 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -78,7 +81,8 @@ func (r remote) retryWithStall(ctx context.Context, stall time.Duration, attempt
 	var firstFailure time.Time
 	final := func(err error) bool {
 		firstFailure = when.Earliest(firstFailure, time.Now())
-		return cloud.Permanent(err) || errors.Is(err, ErrTakenOver) || errors.Is(err, ErrDamaged) || errors.Is(err, errNewerFormat) ||
+		_, onOurDisk := errors.AsType[*fs.PathError](err)
+		return cloud.Permanent(err) || onOurDisk || errors.Is(err, ErrTakenOver) || errors.Is(err, ErrDamaged) || errors.Is(err, errNewerFormat) ||
 			time.Since(firstFailure) >= r.patience
 	}
 	maxStall := 8 * stall
@@ -123,20 +127,16 @@ func (r request) put(name string, body []byte, in s3.PutObjectInput) error {
 	return err
 }
 
-// get fills as much of buffer as the object has bytes for.
-func (r request) get(name string, buffer []byte) (body []byte, etag string, err error) {
+// get has read take an object's body, which has at most size bytes.
+func (r request) get(name string, read func(body io.Reader, size int64) error) (etag string, _ error) {
 	out, err := r.client.GetObject(r.ctx, &s3.GetObjectInput{Bucket: &r.bucket.Name, Key: new(r.prefix + name)},
 		// The manifest's checksums also cover what the SDK's would.
 		func(o *s3.Options) { o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired })
 	if err != nil {
-		return nil, "", err
+		return "", err
 	}
 	defer out.Body.Close()
-	if out.ContentLength != nil {
-		buffer = buffer[:min(int64(len(buffer)), *out.ContentLength)]
-	}
-	_, err = io.ReadFull(watchedReader{Reader: out.Body, moved: r.moved}, buffer)
-	return buffer, aws.ToString(out.ETag), err
+	return aws.ToString(out.ETag), read(watchedReader{Reader: out.Body, moved: r.moved}, *cmp.Or(out.ContentLength, new(int64(math.MaxInt64))))
 }
 
 func (r remote) upload(ctx context.Context, object string, body []byte) error {
@@ -144,15 +144,22 @@ func (r remote) upload(ctx context.Context, object string, body []byte) error {
 	return r.retryWithStall(ctx, stall, func(r request) error { return r.put(dataFolder+object, body, s3.PutObjectInput{}) })
 }
 
-func (r remote) download(ctx context.Context, object string, buffer []byte) (body []byte, err error) {
-	err = r.retry(ctx, func(r request) (err error) {
-		body, _, err = r.get(dataFolder+object, buffer)
+// download has read take a data object of at least this size, from its start again at each attempt.
+func (r remote) download(ctx context.Context, object string, atLeast int64, read func(io.Reader) error) error {
+	name := dataFolder + object
+	err := r.retry(ctx, func(r request) error {
+		_, err := r.get(name, func(body io.Reader, size int64) error {
+			if size < atLeast {
+				return damaged("%s is cut short", name)
+			}
+			return read(body)
+		})
 		return err
 	})
-	if cloud.Code(err) == "NoSuchKey" || cloud.Denied(err) && r.lacks(ctx, dataFolder+object) {
-		return nil, damaged("%s is missing", dataFolder+object)
+	if cloud.Code(err) == "NoSuchKey" || cloud.Denied(err) && r.lacks(ctx, name) {
+		return damaged("%s is missing", name)
 	}
-	return body, err
+	return err
 }
 
 // lacks reports whether there is certainly no such object. A read cannot always tell: it is

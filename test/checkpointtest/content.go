@@ -84,7 +84,10 @@ func unchangedContentIsNotSentAgain(w *world) {
 		h.write(fmt.Sprint("small/", i), 8000, i/90)
 	}
 	w.must(os.Rename(h.path("large"), h.path("renamed")))
-	expectSent("all written again, a tenth of them differently, and one renamed", 80_000)
+	w.must(os.Link(h.path("renamed"), h.path("copy of large")))
+	w.must(os.Link(h.path("small/5"), h.path("copy of small")))
+	expectSent("all written again, a tenth of them differently, one renamed and two copied", 80_000)
+	w.must(os.Remove(h.path("copy of large")))
 
 	before := value(os.Stat(h.path("renamed"))).ModTime()
 	file := value(os.OpenFile(h.path("renamed"), os.O_WRONLY, 0))
