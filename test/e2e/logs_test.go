@@ -46,7 +46,7 @@ func TestAnIdleInstanceShipsItsLogsUntilItIsGone(t *testing.T) {
 	r.Configure("steps:" + logsStep)
 	r.StartDaemon()
 	r.WaitState(api.Serving)
-	r.Instance.ShowSpotNotice(fake.SpotTerminate, 2*time.Minute)
+	r.ShowSpotNotice(fake.SpotTerminate, 2*time.Minute)
 	r.WaitState(api.Drained)
 
 	allShipped := func() bool { return shipped(t, bucket, r.Path("logs/app.log")) == r.ReadFile("logs/app.log") }
@@ -73,7 +73,7 @@ func TestTheStoredReportTellsHowTheDrainEnded(t *testing.T) {
 	r.Configure("steps:" + logsStep)
 	r.StartDaemon()
 	r.WaitState(api.Serving)
-	r.Instance.ScaleIn()
+	r.ScaleIn()
 	r.Eventually("report.json has the hook's completion", func() bool { return !storedReport(t, bucket).HookCompleted.IsZero() })
 	if got := storedReport(t, bucket); got.Ended.IsZero() || got.Steps[0].Status != api.StepDone || got.Group == "" || got.Zone == "" || got.InstanceType == "" {
 		t.Errorf("report.json: %+v", got)

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// instancesAtOnce is how many instances one listing covers.
-const instancesAtOnce = 250
+// skimsOfAPage is how many listings share out one page of instances.
+const skimsOfAPage = 8
 
 // A folder is the key of a drain's folder, without the slash.
 type folder string
@@ -99,17 +99,23 @@ func (s *drainSearch) descend(ctx context.Context, prefix string) error {
 				s.start(func() error { return s.descend(ctx, name) })
 			}
 		}
-		for some := range slices.Chunk(instances, instancesAtOnce) {
-			s.start(func() error { return s.skim(ctx, prefix, some[0], some[len(some)-1]) })
+		for some := range slices.Chunk(instances, len(instances)/skimsOfAPage+1) {
+			s.start(func() error { return s.skim(ctx, prefix, some) })
 		}
 	})
 }
 
-// skim lists the keys from one folder to another. Each page starts after the last drain
-// that was seen, and is short where drains have so many objects that it shows only one.
-func (s *drainSearch) skim(ctx context.Context, prefix, first, last string) error {
-	in := s3.ListObjectsV2Input{Prefix: &prefix, StartAfter: aws.String(strings.TrimSuffix(first, "/")), MaxKeys: aws.Int32(1000)}
-	for {
+// skim lists the keys in a run of instances' folders. Each page starts after the last drain
+// that was seen. It is as long as the rest seems to need, or short where drains have so
+// many objects that skipping them is quicker.
+func (s *drainSearch) skim(ctx context.Context, prefix string, instances []string) error {
+	in := s3.ListObjectsV2Input{Prefix: &prefix, StartAfter: aws.String(strings.TrimSuffix(instances[0], "/"))}
+	last := instances[len(instances)-1]
+	for keysADrain := 2; ; {
+		passed, _ := slices.BinarySearch(instances, *in.StartAfter)
+		if in.MaxKeys = aws.Int32(50); keysADrain <= 30 {
+			in.MaxKeys = aws.Int32(int32(min(50+(len(instances)-passed)*keysADrain, 1000)))
+		}
 		page, err := s.page(ctx, in)
 		if err != nil {
 			return err
@@ -133,8 +139,6 @@ func (s *drainSearch) skim(ctx context.Context, prefix, first, last string) erro
 		if !aws.ToBool(page.IsTruncated) || len(page.Contents) == 0 {
 			return nil
 		}
-		if in.MaxKeys = aws.Int32(1000); drains > 0 && len(page.Contents)/drains > 30 {
-			in.MaxKeys = aws.Int32(50)
-		}
+		keysADrain = len(page.Contents)/max(drains, 1) + 1
 	}
 }

@@ -9,15 +9,17 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/lastcalld/lastcall/internal/logship"
 )
 
 // readAhead is how many of one log's pieces are fetched at once.
-const readAhead = 12
+const readAhead = 8
 
 var (
-	buffers   = sync.Pool{New: func() any { return new(bytes.Buffer) }} // for what pieces hold
-	downloads = sync.Pool{New: func() any { return new(bytes.Buffer) }} // and for the pieces themselves
-	unzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+	// fullBuffers have room for exactly one full piece, so that small pieces pin no large buffers.
+	fullBuffers = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0, logship.MaxPiece)) }}
+	unzippers   = sync.Pool{New: func() any { return new(gzip.Reader) }}
 )
 
 // An unpacked piece has text unless err is set.
@@ -27,7 +29,12 @@ type unpacked struct {
 	err  error
 }
 
-func (u unpacked) release() { buffers.Put(u.text) }
+func (u unpacked) release() {
+	if u.text.Cap() == logship.MaxPiece {
+		u.text.Reset()
+		fullBuffers.Put(u.text)
+	}
+}
 
 // gunzip returns out's errors as they are, and those of the gzip data as a fault.
 func gunzip(out io.Writer, zipped io.Reader) error {
@@ -68,9 +75,10 @@ func (b limitedBuffer) Write(data []byte) (int, error) {
 }
 
 func (c *Catalog) unpack(ctx context.Context, p *piece, limit int64) unpacked {
-	u, zipped := unpacked{piece: p, text: buffers.Get().(*bytes.Buffer)}, downloads.Get().(*bytes.Buffer)
-	defer downloads.Put(zipped)
-	u.text.Reset()
+	u, zipped := unpacked{piece: p, text: new(bytes.Buffer)}, new(bytes.Buffer)
+	if p.stored >= largeLog {
+		u.text = fullBuffers.Get().(*bytes.Buffer)
+	}
 	// Bytes that do not compress grow a little.
 	if u.err = c.archive.get(ctx, p.key, limit+limit/8, zipped); u.err == nil {
 		u.err = gunzip(limitedBuffer{u.text, limit}, zipped)

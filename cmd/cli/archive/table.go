@@ -40,14 +40,14 @@ func (h History) Print(out io.Writer) error {
 			trouble = append(trouble, "failed: "+strings.Join(d.FailedSteps, ", "))
 		}
 		if d.LogsNotShipped > 0 {
-			trouble = append(trouble, "not shipped: "+d.Losses.String())
+			trouble = append(trouble, "not shipped: "+d.lost())
 		}
 		t.row(d.Started.UTC().Format(time.DateTime), d.InstanceID, string(d.Reason), took, duration(d.SecondsToSpare), d.Jobs.String(), strings.Join(trouble, "; "))
 	}
 	fmt.Fprintln(t)
 	t.row("REASON", "DRAINS", "NO REPORT", "FAILED STEPS", "NOT SHIPPED", "LEAST TO SPARE", "MEDIAN", "JOBS")
 	for _, sum := range h.Totals {
-		t.row(string(sum.Reason), fmt.Sprint(sum.Drains), fmt.Sprint(sum.WithoutReport), fmt.Sprint(sum.FailedSteps), sum.Losses.String(),
+		t.row(string(sum.Reason), fmt.Sprint(sum.Drains), fmt.Sprint(sum.WithoutReport), fmt.Sprint(sum.FailedSteps), sum.lost(),
 			duration(sum.LeastSecondsToSpare), duration(sum.MedianSecondsToSpare), sum.Jobs.String())
 	}
 	return t.Flush()
@@ -76,7 +76,7 @@ func (j Jobs) String() string {
 	return strings.Join(parts, ", ")
 }
 
-func (l Losses) String() string {
+func (l Losses) lost() string {
 	switch {
 	case l.LogsNotShipped == 0:
 		return ""
