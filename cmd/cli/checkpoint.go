@@ -2,7 +2,6 @@ package cli
 
 import (
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -55,8 +54,8 @@ func encryptionFlag(cmd *cobra.Command, encryption *checkpoint.Encryption) {
 	cmd.Flags().Var(encryption, "checkpoint-sse", "checkpoints are encrypted with `KEY`: AES256 or a KMS key's ARN (default: as the bucket says)")
 }
 
-// check reports whether the job has a checkpoint. If so, it makes grace the default for --grace.
-func (o *checkpointOptions) check(stopping *job.Stopping, grace time.Duration) (wanted bool, _ error) {
+// check reports whether the job has a checkpoint. If so, it gives --grace its longer default.
+func (o *checkpointOptions) check(stopping *job.Stopping) (wanted bool, _ error) {
 	flags := o.cmd.Flags()
 	// An unset shell variable must not pass for a job that wants no checkpoint.
 	if !flags.Changed("checkpoint") {
@@ -71,14 +70,14 @@ func (o *checkpointOptions) check(stopping *job.Stopping, grace time.Duration) (
 		return false, usageErrorf("--checkpoint: %w", err)
 	}
 	if !flags.Changed("grace") {
-		stopping.Grace = grace
+		stopping.Grace = checkpoint.Grace
 	}
 	return true, nil
 }
 
 // open is check, and then returns the store, or nil without --checkpoint. It loads a session if given none.
-func (o *checkpointOptions) open(session *cloud.Session, stopping *job.Stopping, grace time.Duration) (*checkpoint.Store, error) {
-	wanted, err := o.check(stopping, grace)
+func (o *checkpointOptions) open(session *cloud.Session, stopping *job.Stopping) (*checkpoint.Store, error) {
+	wanted, err := o.check(stopping)
 	if wanted && session == nil {
 		session, err = cloud.Load(o.cmd.Context())
 	}

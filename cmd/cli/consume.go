@@ -17,15 +17,10 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
-	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cloud/queue"
 	"github.com/lastcalld/lastcall/cmd/cli/consume"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 )
-
-// warmGrace is the default --grace for an HTTP worker with checkpoints. The stop closes its
-// request, so it saves before the stop, and only the upload comes after.
-const warmGrace = 15 * time.Second
 
 func newConsume() *cobra.Command {
 	cmd := &cobra.Command{
@@ -73,11 +68,8 @@ SIGTERM, SIGHUP, SIGQUIT or Ctrl-C stops receiving, and lets the work in hand fi
 			return err
 		}
 		warm := server.URL != nil
-		grace := checkpoint.Grace
-		if checkpoints.Warm = warm; warm {
-			grace = warmGrace
-		}
-		if consumer.Checkpoints, err = checkpoints.open(consumer.Session, stopping, grace); err != nil {
+		checkpoints.Warm = warm
+		if consumer.Checkpoints, err = checkpoints.open(consumer.Session, stopping); err != nil {
 			return err
 		}
 		if warm {

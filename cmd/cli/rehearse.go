@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/rehearsal"
 	"github.com/lastcalld/lastcall/drain"
 )
@@ -39,7 +38,7 @@ It exits 1 if a step or CMD failed, or a step ran out of time.`,
 	cmd.Flags().BoolVar(&opts.RunHostSteps, "run-host-steps", false, "really run commands and stop services on this host")
 	_ = cmd.RegisterFlagCompletionFunc("notice", cobra.FixedCompletions(strings.Split(reasons, ", "), cobra.ShellCompDirectiveNoFileComp))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if wanted, err := checkpoints.check(stopping, checkpoint.Grace); err != nil {
+		if wanted, err := checkpoints.check(stopping); err != nil {
 			return err
 		} else if wanted {
 			opts.Checkpoints = &checkpoints.Options

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/cloud/checkpoint"
 	"github.com/lastcalld/lastcall/cmd/cli/job"
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
 )
@@ -48,7 +47,7 @@ instance to instance. If it cannot be restored, lastcall run exits 75.`,
 		if *id == "" && checkpoints.URL != "" {
 			return usageErrorf("--checkpoint needs --id, by which the next run finds it")
 		}
-		store, err := checkpoints.open(nil, stopping, checkpoint.Grace)
+		store, err := checkpoints.open(nil, stopping)
 		if err != nil {
 			return err
 		}

@@ -78,7 +78,12 @@ func (s *Server) work(t *task) result {
 	if err := s.ready(t.stopping); err != nil {
 		return result{verdict: notReady, why: err}
 	}
-	ctx := t.stopping
+	closing := t.stopping
+	if t.folder != "" {
+		// Such a job is stopped early, often along with its notice. The worker needs time to save and answer.
+		closing = t.job.Load().Halfway()
+	}
+	ctx := closing
 	if s.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.Timeout)
@@ -95,8 +100,8 @@ func (s *Server) work(t *task) result {
 		return result{verdict: handedBack, why: errors.New("the worker answered 503 after a notice"), unfinished: true}
 	case err == nil:
 		return result{verdict: failed, why: fmt.Errorf("the worker answered %s", describe(status))}
-	case t.stopping.Err() != nil:
-		return result{verdict: cutOff, why: context.Cause(t.stopping), unfinished: true}
+	case closing.Err() != nil:
+		return result{verdict: cutOff, why: context.Cause(closing), unfinished: true}
 	case network != nil && network.Op == "dial":
 		return result{verdict: notReady, why: notListening(err)}
 	case ctx.Err() != nil:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cmd/cli/job/keeper"
+	"github.com/lastcalld/lastcall/internal/when"
 )
 
 // A Job is a hold, and what the daemon has said about it.
@@ -28,7 +29,8 @@ type Job struct {
 	mu                        sync.Mutex
 	reasons                   []api.Reason // of the notices so far
 	notice                    notice       // what the notice file holds
-	stopping, killing, saving moment
+	kill                      time.Time    // zero until a stop
+	stopping, halfway, saving moment
 	ended                     bool
 }
 
@@ -59,7 +61,7 @@ func Start(ctx context.Context, client *api.Client, id string, request api.JobRe
 
 	j := &Job{
 		client: client, grace: time.Duration(request.Grace), warn: warn, release: release, changed: make(chan struct{}, 1),
-		stopping: newMoment(), killing: newMoment(), saving: newMoment(),
+		stopping: newMoment(), halfway: newMoment(), saving: newMoment(),
 	}
 	err := api.Patiently(held, func() (err error) {
 		j.Grant, j.hold, err = client.Hold(held, id, request)
@@ -97,15 +99,16 @@ func (j *Job) NoticeFile() string { return NoticeFile(j.ID) }
 func (j *Job) Noticed() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return len(j.reasons) > 0 || !j.killing.at.IsZero()
+	return len(j.reasons) > 0 || !j.kill.IsZero()
 }
 
 // Stopping ends when the daemon says stop, or tells a consumer to stop receiving.
-// The cause is a [*StoppedError], as it is for Killing and Saving.
+// The cause is a [*StoppedError], as it is for Halfway and Saving.
 func (j *Job) Stopping() context.Context { return j.stopping.ctx }
 
-// Killing ends at the stop's deadline, when the work has to be over.
-func (j *Job) Killing() context.Context { return j.killing.ctx }
+// Halfway ends halfway between the stop and its deadline. Work that no signal can reach
+// gets the first half, and the upload of its checkpoint the second.
+func (j *Job) Halfway() context.Context { return j.halfway.ctx }
 
 // Saving ends when the daemon no longer waits for the holder to save the work.
 func (j *Job) Saving() context.Context { return j.saving.ctx }
@@ -150,7 +153,8 @@ func (j *Job) take(event api.Event) {
 			event.Deadline = now.Add(max(keeper.Grace, j.grace))
 		}
 		j.stopping.advanceTo(now, stopped)
-		j.killing.advanceTo(event.Deadline, stopped)
+		j.kill = when.Earliest(j.kill, event.Deadline)
+		j.halfway.advanceTo(now.Add(event.Deadline.Sub(now)/2), stopped)
 		j.saving.advanceTo(event.Until, stopped)
 	}
 	select {
@@ -163,7 +167,7 @@ func (j *Job) take(event api.Event) {
 func (j *Job) news() (notices int, kill time.Time) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return len(j.reasons), j.killing.at
+	return len(j.reasons), j.kill
 }
 
 // A moment is a context that ends at the earliest of the times that it is given.

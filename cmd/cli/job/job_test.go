@@ -191,11 +191,11 @@ func TestAStopEndsItsThreeContextsInTurnAndTheEarliestTimesWin(t *testing.T) {
 	late := time.Now().Add(time.Hour)
 	hold.send(api.Event{Type: api.EventStop, Deadline: late, Until: late})
 	<-j.Stopping().Done()
-	if _, err := os.Stat(j.NoticeFile()); err != nil || !j.Noticed() || j.Killing().Err() != nil {
-		t.Errorf("at the stop: the notice file: %v; killing: %v", err, j.Killing().Err())
+	if _, err := os.Stat(j.NoticeFile()); err != nil || !j.Noticed() || j.Halfway().Err() != nil {
+		t.Errorf("at the stop: the notice file: %v; halfway: %v", err, j.Halfway().Err())
 	}
 	hold.send(api.Event{Type: api.EventStop, Deadline: time.Now(), Until: late.Add(time.Hour)})
-	if <-j.Killing().Done(); j.Saving().Err() != nil {
+	if <-j.Halfway().Done(); j.Saving().Err() != nil {
 		t.Error("saving ended with the kill")
 	}
 	hold.send(api.Event{Type: api.EventStop, Deadline: late, Until: time.Now().Add(10 * time.Millisecond)})

@@ -51,8 +51,8 @@ type encoderFleet struct {
 }
 
 // launch starts an instance whose work on the part slow, if it is not negative, lasts until it is told otherwise.
-func (f encoderFleet) launch(slow int) *rig.Rig {
-	r := rig.On(f.t, f.Group().Launch(fake.InstanceOptions{}))
+func (f encoderFleet) launch(slow int) (r *rig.Rig, consumer *rig.Process) {
+	r = rig.On(f.t, f.Group().Launch(fake.InstanceOptions{}))
 	for _, variable := range f.Env {
 		if strings.HasPrefix(variable, "AWS_ENDPOINT_URL_S3=") || strings.Contains(variable, "_ACCESS_KEY") {
 			r.Env = append(r.Env, variable)
@@ -71,21 +71,27 @@ func (f encoderFleet) launch(slow int) *rig.Rig {
 		r.StartCommand(exec.Command(python(f.t), "server.py"))
 		worker = []string{"--http", "http://localhost:" + port + "/"}
 	}
-	r.Start(append([]string{"consume", "--queue", f.queue.URL(), "--poll", "1s", "--checkpoint", "s3://" + *f.bucket + "/encodes"}, worker...)...)
-	return r
+	return r, r.Start(append([]string{"consume", "--queue", f.queue.URL(), "--poll", "1s", "--checkpoint", "s3://" + *f.bucket + "/encodes"}, worker...)...)
 }
 
 // interrupt gives an instance a Spot notice in the middle of a part, and returns its ledger.
 // A command is stopped there. A server either finishes the part and answers 503, or has its request closed.
 func (f encoderFleet) interrupt(part int, partEnds bool) string {
-	r := f.launch(part)
+	r, consumer := f.launch(part)
 	r.Eventually("the part is under way", func() bool { return strings.HasSuffix(r.ReadFile("ledger"), fmt.Sprintln("part", part)) })
-	r.Interrupt(fake.SpotTerminate, 12*time.Second)
+	r.Interrupt(fake.SpotTerminate, 20*time.Second)
 	if f.warm && partEnds {
-		r.Eventually("the notice is seen", func() bool { return r.Status().AtRisk })
+		r.Eventually("the worker has its notice", func() bool {
+			files, _ := filepath.Glob(r.Path("lastcall-notice*"))
+			return len(files) > 0
+		})
 		must(f.t, os.Remove(r.Path(fmt.Sprint("slow-", part))))
 	}
-	if report := drained(f.t, r); report.Jobs.HandedBack != 1 || f.queue.Counts().Visible != 1 {
+	report := drained(f.t, r)
+	if f.warm && strings.Contains(consumer.Stderr(), "answered 503") != partEnds {
+		f.t.Errorf("at part %d, want a 503 to be %t", part, partEnds)
+	}
+	if report.Jobs.HandedBack != 1 || f.queue.Counts().Visible != 1 {
 		f.t.Fatalf("the job was not handed back: %+v, %+v", report.Jobs, f.queue.Counts())
 	}
 	return r.ReadFile("ledger")
@@ -94,7 +100,7 @@ func (f encoderFleet) interrupt(part int, partEnds bool) string {
 // finish returns the result, and the ledger of the instance that reached it.
 func (f encoderFleet) finish() (result, ledger string) {
 	deleted := f.queue.Counts().Deleted
-	r := f.launch(-1)
+	r, _ := f.launch(-1)
 	r.Eventually("the message is deleted", func() bool { return f.queue.Counts().Deleted > deleted })
 	r.Eventually("the checkpoint is deleted", func() bool { return r.Status().JobCount == 0 && len(f.objects()) == 0 })
 	r.MustRun("drain", "--wait")
