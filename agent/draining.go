@@ -55,7 +55,7 @@ func (m *Machine) advanceDrain() {
 		d.InBoot(m.boot, m.now())
 	}
 	d.Group, d.Zone, d.InstanceType = m.state.Instance.Group, m.state.Instance.Zone, m.state.Instance.Type
-	d.HadJobs = d.HadJobs || (m.jobs.working > 0 && !m.jobsStopped())
+	d.HadJobs = d.HadJobs || (m.jobs.working() > 0 && !m.jobsStopped())
 	for _, event := range d.Advance(&m.clock, m.holdsPhase(d)) {
 		m.publish(event)
 	}

@@ -40,7 +40,6 @@ type jobTable struct {
 	byID      map[string]*job
 	byHolder  map[Client]*job
 	consumers map[string]*job
-	working   int // jobs that are not consumers
 	held      int // jobs that have a holder, or wait for one
 	returning int // messages on their way back to their queue
 	nextSweep time.Time
@@ -57,12 +56,13 @@ func newJobTable() jobTable {
 	return jobTable{byID: map[string]*job{}, byHolder: map[Client]*job{}, consumers: map[string]*job{}}
 }
 
+// working counts the jobs that are not consumers.
+func (t *jobTable) working() int { return len(t.byID) - len(t.consumers) }
+
 func (t *jobTable) add(j *job) {
 	t.byID[j.ID] = j
 	if j.Consumer {
 		t.consumers[j.ID] = j
-	} else {
-		t.working++
 	}
 }
 
@@ -82,9 +82,6 @@ func (t *jobTable) remove(j *job) {
 	delete(t.consumers, j.ID)
 	for _, holder := range j.holders {
 		delete(t.byHolder, holder)
-	}
-	if !j.Consumer {
-		t.working--
 	}
 }
 

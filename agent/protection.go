@@ -158,14 +158,14 @@ func (m *Machine) protectionGoal() flag {
 		}
 		// A flag that we set before it turned out not to be ours is given back.
 		inGroup := m.place() == api.PlaceInService || m.place() == api.PlaceStandby
-		if m.state.Claim == ClaimSet && inGroup && m.jobs.working == 0 && m.mayClear() {
+		if m.state.Claim == ClaimSet && inGroup && m.jobs.working() == 0 && m.mayClear() {
 			return flagOff
 		}
 		return flagUnknown
 	}
 	m.claimProtection()
 	// A consumer needs no protection, but only setting it shows that a failure is over.
-	switch wanted := m.jobs.working+m.waitingJobs.len() > 0 || (m.waitingConsumers.len() > 0 && p.failure != nil); {
+	switch wanted := m.jobs.working()+m.waitingJobs.len() > 0 || (m.waitingConsumers.len() > 0 && p.failure != nil); {
 	case m.state.Claim == Unclaimed:
 		return flagUnknown
 	case wanted:
@@ -203,7 +203,7 @@ func (m *Machine) mayClear() bool {
 
 // awaitsSettings reports whether only the group's settings keep an idle instance protected.
 func (m *Machine) awaitsSettings() bool {
-	return m.state.Claim != Unclaimed && m.protection.flag != flagOff && m.jobs.working == 0 &&
+	return m.state.Claim != Unclaimed && m.protection.flag != flagOff && m.jobs.working() == 0 &&
 		!m.awaited() && !m.lingering() && !m.mayClear() && (m.protection.shown || m.state.Claim == ClaimSet)
 }
 

@@ -58,7 +58,7 @@ func (m *Machine) advanceRebalance() {
 		m.pause(false)
 	}
 	// A hint often leads nowhere, and a paused instance is billed all the same.
-	if m.paused() && m.jobs.working == 0 &&
+	if m.paused() && m.jobs.working() == 0 &&
 		m.reached(when.Latest(hint.Paused, m.protection.idleSince).Add(m.cfg.Rebalance.PauseLimit())) {
 		m.spendHint()
 	}

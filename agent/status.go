@@ -46,7 +46,7 @@ func (m *Machine) announceState() {
 func (m *Machine) Summary() api.Summary {
 	summary := api.Summary{
 		State: m.State(), InstanceID: m.state.Instance.ID, Group: m.state.Instance.Group, Place: m.place(),
-		Protected: m.protection.shown, JobCount: m.jobs.working + m.waitingJobs.len(),
+		Protected: m.protection.shown, JobCount: m.jobs.working() + m.waitingJobs.len(),
 		AtRisk: m.state.Hint != nil || m.state.Drain != nil,
 	}
 	summary.Starting = !m.state.Ready && (summary.State == api.Serving || summary.State == api.Paused)
@@ -83,7 +83,7 @@ func (m *Machine) Overview() api.Status {
 // Status describes the instance.
 func (m *Machine) Status() api.Status {
 	status := m.Overview()
-	status.Jobs = make([]api.Job, 0, m.jobs.working)
+	status.Jobs = make([]api.Job, 0, m.jobs.working())
 	for _, j := range m.jobs.byID {
 		if j.Consumer {
 			continue
@@ -118,7 +118,7 @@ func (m *Machine) waitingFor() string {
 		return strings.Join(open, ", ")
 	}
 	running := d.Ended.IsZero()
-	add(running && m.jobs.working > 0, "%s", words.Count(m.jobs.working, "job"))
+	add(running && m.jobs.working() > 0, "%s", words.Count(m.jobs.working(), "job"))
 	add(running && len(m.jobs.consumers) > 0, "open long polls")
 	for _, step := range d.StepsWith(api.StepRunning) {
 		add(true, "step %s", step)

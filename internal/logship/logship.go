@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/lastcalld/lastcall/internal/newest"
 )
 
 const (
@@ -113,11 +115,7 @@ func (s *Shipper) Flush() <-chan struct{} {
 	f.waiting.Store(int32(len(s.followers)))
 	s.newest.Store(f)
 	for _, flushes := range s.followers {
-		select {
-		case <-flushes:
-		default:
-		}
-		flushes <- f
+		newest.Put(flushes, f)
 	}
 	return f.done
 }

@@ -9,9 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lastcalld/lastcall/internal/logship/logdir"
+	"github.com/lastcalld/lastcall/internal/proc"
 )
 
 const (
@@ -68,12 +67,8 @@ type tracker struct {
 func newTracker(opts Options) *tracker {
 	t := &tracker{
 		opts: opts, followed: map[logdir.ID]*stream{}, latest: map[Path]*stream{}, shelf: newShelf(),
-		maxHeld: maxHeld, judged: map[logdir.ID]bool{}, truncated: map[logdir.ID]bool{},
+		maxHeld: min(maxHeld, proc.MaxFiles()/4), judged: map[logdir.ID]bool{}, truncated: map[logdir.ID]bool{},
 		folders: map[string]map[logdir.ID]*logdir.File{},
-	}
-	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
-		t.maxHeld = int(min(maxHeld, files.Cur/4))
 	}
 	t.replay()
 	if t.since, t.resumed = logdir.Now(), len(t.streams) > 0; t.resumed {

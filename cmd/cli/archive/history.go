@@ -121,11 +121,7 @@ func (a *Archive) row(ctx context.Context, f folder) (Drain, error) {
 	}
 	jobs := r.Jobs
 	d.Jobs = Jobs{jobs.Finished, jobs.Failed, jobs.HandedBack, len(jobs.CutOff), jobs.Disconnected, jobs.Expired, jobs.MessagesReturned}
-	for _, step := range r.Steps {
-		if step.Status == api.StepFailed || step.Status == api.StepCutOff {
-			d.FailedSteps = append(d.FailedSteps, step.Name)
-		}
-	}
+	d.FailedSteps = append(d.FailedSteps, r.StepsWith(api.StepFailed, api.StepCutOff)...)
 	d.LogsNotShipped, d.BytesNotShipped = r.notShipped()
 	return d, nil
 }
