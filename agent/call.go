@@ -54,6 +54,15 @@ func (m *Machine) send(c *call, op Op) {
 	m.do(Call{Op: op, Group: m.state.Instance.Group, Timeout: m.callTimeout(op)})
 }
 
+// callTimeout returns the time for one attempt. A heartbeat that hangs must leave room for
+// many more before the hook expires.
+func (m *Machine) callTimeout(op Op) time.Duration {
+	if op == Heartbeat {
+		return min(m.heartbeatTimeout(longestHeartbeat)/20, cloud.CallTimeout)
+	}
+	return cloud.CallTimeout
+}
+
 func (e CallAnswered) apply(m *Machine) {
 	if s := &m.throttling; cloud.Throttled(e.Err) {
 		if m.now().Sub(s.last) > longestYield {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/hooks"
 	"github.com/lastcalld/lastcall/internal/when"
@@ -131,15 +130,6 @@ func (m *Machine) heartbeatTimeout(guess time.Duration) time.Duration {
 		return hook.HeartbeatTimeout
 	}
 	return guess
-}
-
-// callTimeout returns the time for one attempt. A heartbeat that hangs must leave room for
-// many more before the hook expires.
-func (m *Machine) callTimeout(op Op) time.Duration {
-	if op == Heartbeat {
-		return min(m.heartbeatTimeout(longestHeartbeat)/20, cloud.CallTimeout)
-	}
-	return cloud.CallTimeout
 }
 
 // departureBackoff leaves room for a dozen attempts before the hook expires.

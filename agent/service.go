@@ -11,25 +11,6 @@ import (
 	"github.com/lastcalld/lastcall/drain"
 )
 
-// A record counts even if the drain has gone on without the step, or is over.
-func (e TaskSaved) apply(m *Machine) {
-	t, spec := m.tasks.running[e.Step], m.plan.Spec(e.Step)
-	switch i := m.findChange(e.Task); {
-	case e.Method == drain.Enter:
-		m.setEntry(e.Step, Entry{Type: spec.Type.Name, Record: e.Record})
-	case i >= 0 && e.Record != nil:
-		m.state.Changes[i].Record = e.Record
-	case i >= 0:
-		m.state.Changes = slices.Delete(m.state.Changes, i, i+1)
-	case e.Record != nil && t != nil:
-		m.state.Changes = append(m.state.Changes, Change{e.DrainID, t.Reason, e.Step, spec.Type.Name, e.Record, e.Method == drain.Quiet})
-	}
-}
-
-func (m *Machine) findChange(task drain.Task) int {
-	return slices.IndexFunc(m.state.Changes, func(c Change) bool { return c.DrainID == task.DrainID && c.Step == task.Step })
-}
-
 func (m *Machine) setEntry(step string, entry Entry) {
 	if m.state.Entries == nil {
 		m.state.Entries = map[string]Entry{}
@@ -44,6 +25,30 @@ func (m *Machine) leaveService() {
 		entry.As = cloud.Instance{}
 		m.state.Entries[step] = entry
 	}
+}
+
+// readinessKind returns the kind of probe that says whether the instance is ready for traffic.
+func (m *Machine) readinessKind() ProbeKind {
+	if len(m.cfg.Ready) > 0 {
+		return ReadyProbe
+	}
+	return StartedProbe
+}
+
+// advanceReadiness makes the instance ready once its workload is back, and a look since then
+// has found each probe true. It stays so until it leaves service.
+func (m *Machine) advanceReadiness() {
+	entering := !m.state.Ready && m.state.Drain == nil && m.place() != api.PlacePooled && m.restored(stopsWorkload)
+	m.probes.markWhile(entering, &m.probes.readyFrom)
+	if entering && len(m.notReady()) == 0 {
+		if m.state.Ready = true; len(m.cfg.Ready) > 0 {
+			m.publish(api.Event{Type: api.EventReady, Message: "ready for traffic"})
+		}
+	}
+}
+
+func (m *Machine) notReady() []string {
+	return m.probes.lacking(m.readinessKind(), true, m.probes.readyFrom)
 }
 
 // serviceTasks lists what brings the instance into service: first the restores, and then

@@ -121,6 +121,25 @@ func (e TaskPanicked) apply(m *Machine) {
 	}
 }
 
+// A record counts even if the drain has gone on without the step, or is over.
+func (e TaskSaved) apply(m *Machine) {
+	t, spec := m.tasks.running[e.Step], m.plan.Spec(e.Step)
+	switch i := m.findChange(e.Task); {
+	case e.Method == drain.Enter:
+		m.setEntry(e.Step, Entry{Type: spec.Type.Name, Record: e.Record})
+	case i >= 0 && e.Record != nil:
+		m.state.Changes[i].Record = e.Record
+	case i >= 0:
+		m.state.Changes = slices.Delete(m.state.Changes, i, i+1)
+	case e.Record != nil && t != nil:
+		m.state.Changes = append(m.state.Changes, Change{e.DrainID, t.Reason, e.Step, spec.Type.Name, e.Record, e.Method == drain.Quiet})
+	}
+}
+
+func (m *Machine) findChange(task drain.Task) int {
+	return slices.IndexFunc(m.state.Changes, func(c Change) bool { return c.DrainID == task.DrainID && c.Step == task.Step })
+}
+
 // conclude takes in a task's result.
 func (m *Machine) conclude(t *task, exited bool, err error) {
 	switch {

@@ -7,9 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
-	"github.com/lastcalld/lastcall/internal/words"
 	"github.com/lastcalld/lastcall/systemd"
 )
 
@@ -123,68 +121,4 @@ func programOf(state systemd.State, usualSignal syscall.Signal) (program, error)
 	}
 	main, _ := proc.Identify(state.MainPID)
 	return newProgram(string(state.Unit), main, all, proc.Signal(usualSignal)), err
-}
-
-// Started reports whether the step's units have finished starting. One that is simply
-// not running is waited for only during the boot, in which user data may start it.
-func (s *Step) Started(ctx context.Context) (bool, error) {
-	patterns, _ := s.patterns()
-	allUp := true
-	for _, pattern := range patterns {
-		states, err := pattern.States(ctx)
-		if err != nil {
-			return false, err
-		}
-		for _, state := range states {
-			failed := state.Active == "failed" && !pattern.IsGlob()
-			if !state.OneOff && (state.Starting() || failed) {
-				return false, nil
-			}
-		}
-		allUp = allUp && slices.ContainsFunc(states, func(state systemd.State) bool { return !state.Down() })
-	}
-	if allUp {
-		return true, nil
-	}
-	return systemd.Booted(ctx)
-}
-
-func (s *Step) checkUnits(ctx context.Context, pattern systemd.Pattern) (findings []finding.Finding) {
-	states, err := pattern.States(ctx)
-	if err != nil {
-		return []finding.Finding{finding.Fail("%v", err)}
-	}
-	if pattern.IsGlob() {
-		states = slices.DeleteFunc(states, systemd.State.Down)
-	}
-	for _, state := range states {
-		findings = append(findings, s.checkUnit(state))
-	}
-	if len(findings) == 0 {
-		return []finding.Finding{finding.Warn("no running unit matches %s", pattern).FixWith("systemctl list-units --type=service")}
-	}
-	return findings
-}
-
-func (s *Step) checkUnit(state systemd.State) finding.Finding {
-	p, err := programOf(state, 0)
-	name := words.Quote(string(state.Unit))
-	switch {
-	case err != nil:
-		return finding.Fail("%v", err)
-	case !state.Loaded():
-		return finding.Fail("%s is %s", state.Unit, state.Load).FixWith("systemctl list-unit-files --type=service")
-	case state.Down():
-		return finding.Warn("%s is not running", state.Unit).FixWith("systemctl start %s", name)
-	case len(p.main) > 0 && s.missesQuietSignal(p.main...):
-		return finding.Warn("no process of %s handles the quiet_signal %s", state.Unit, s.QuietSignal).FixWith("systemctl status %s", name)
-	case len(p.main)+len(state.Dependents) == 0 && s.Signal+s.QuietSignal != 0:
-		return finding.Warn("%s has no process to signal, so it would be stopped at once; name the unit that does the work", state.Unit).
-			FixWith("systemctl status %s", name)
-	}
-	return finding.Pass("%s is running", state.Unit)
-}
-
-func (s *Step) missesQuietSignal(main ...proc.ID) bool {
-	return s.QuietSignal != 0 && len(proc.NewTree(main...).Handlers(s.QuietSignal)) == 0
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 )
 
@@ -92,17 +91,4 @@ func checkRestarted(pidFile string, done record) error {
 		return fmt.Errorf("process %d in %s was told to take no more work; stop it, and %w", id.PID, pidFile, ErrNotRestarted)
 	}
 	return nil
-}
-
-func (s *Step) checkPIDFile() finding.Finding {
-	id, err := readPIDFile(s.PIDFile)
-	if why, ok := errors.AsType[notRunning](err); ok {
-		return finding.Warn("%s", why)
-	} else if err != nil {
-		return finding.Fail("%v", err)
-	}
-	if s.missesQuietSignal(id) {
-		return finding.Warn("no process of %s handles the quiet_signal %s", s.PIDFile, s.QuietSignal)
-	}
-	return finding.Pass("%s names the running process %d, which restore cannot start again", s.PIDFile, id.PID)
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/drain"
-	"github.com/lastcalld/lastcall/drain/finding"
 	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/systemd"
 )
@@ -86,18 +85,6 @@ func (s *Step) Warnings() []string {
 // ActsOnHost implements drain.HostActor.
 func (*Step) ActsOnHost() bool { return true }
 
-// Check implements drain.Checker.
-func (s *Step) Check(ctx context.Context, _ *drain.Env) (findings []finding.Finding) {
-	if s.PIDFile != "" {
-		return []finding.Finding{s.checkPIDFile()}
-	}
-	patterns, _ := s.patterns()
-	for _, pattern := range patterns {
-		findings = append(findings, s.checkUnits(ctx, pattern)...)
-	}
-	return findings
-}
-
 // Quiets implements drain.Quieter. A step in cordon begins its stop in Quiet, so
 // that the workload has the stop phase's time too before it is forced.
 func (s *Step) Quiets(own drain.Phase) bool { return s.QuietSignal != 0 || own == drain.Cordon }
@@ -155,4 +142,28 @@ func (s *Step) Restore(ctx context.Context, env *drain.Env) error {
 		return checkRestarted(s.PIDFile, done)
 	}
 	return nil
+}
+
+// Started reports whether the step's units have finished starting. One that is simply
+// not running is waited for only during the boot, in which user data may start it.
+func (s *Step) Started(ctx context.Context) (bool, error) {
+	patterns, _ := s.patterns()
+	allUp := true
+	for _, pattern := range patterns {
+		states, err := pattern.States(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, state := range states {
+			failed := state.Active == "failed" && !pattern.IsGlob()
+			if !state.OneOff && (state.Starting() || failed) {
+				return false, nil
+			}
+		}
+		allUp = allUp && slices.ContainsFunc(states, func(state systemd.State) bool { return !state.Down() })
+	}
+	if allUp {
+		return true, nil
+	}
+	return systemd.Booted(ctx)
 }

@@ -7,30 +7,6 @@ import (
 	"github.com/lastcalld/lastcall/hooks"
 )
 
-// readinessKind returns the kind of probe that says whether the instance is ready for traffic.
-func (m *Machine) readinessKind() ProbeKind {
-	if len(m.cfg.Ready) > 0 {
-		return ReadyProbe
-	}
-	return StartedProbe
-}
-
-// advanceReadiness makes the instance ready once its workload is back, and a look since then
-// has found each probe true. It stays so until it leaves service.
-func (m *Machine) advanceReadiness() {
-	entering := !m.state.Ready && m.state.Drain == nil && m.place() != api.PlacePooled && m.restored(stopsWorkload)
-	m.probes.markWhile(entering, &m.probes.readyFrom)
-	if entering && len(m.notReady()) == 0 {
-		if m.state.Ready = true; len(m.cfg.Ready) > 0 {
-			m.publish(api.Event{Type: api.EventReady, Message: "ready for traffic"})
-		}
-	}
-}
-
-func (m *Machine) notReady() []string {
-	return m.probes.lacking(m.readinessKind(), true, m.probes.readyFrom)
-}
-
 // A launch is one wait of the instance for its group's launch hooks.
 type launch struct {
 	in    hooks.Lifecycle // the state that it waits in, or none
