@@ -125,7 +125,7 @@ func (m *Machine) awaited() bool { return m.waitingJobs.len()+m.waitingConsumers
 func (m *Machine) withdraw(client Client) {
 	m.waitingConsumers.remove(client)
 	if a, found := m.waitingJobs.remove(client); found {
-		m.abandon(a)
+		m.releaseMessageOf(a)
 	}
 }
 
@@ -145,9 +145,9 @@ func (m *Machine) answer(a admission) bool {
 	case errors.Is(cause, errECS):
 		m.problem(problemProtection, cause)
 	case cause != nil:
-	case m.doomed():
+	case m.goesSoon():
 		cause = errors.New("the instance is about to go")
-	case m.reached(m.patience(a)):
+	case m.reached(m.waitLimit(a)):
 		cause = m.whyUnprotected()
 	default:
 		return false
@@ -161,9 +161,9 @@ func (m *Machine) answer(a admission) bool {
 	return true
 }
 
-// patience returns until when a request waits. The time in which a new instance is
+// waitLimit returns until when a request waits. The time in which a new instance is
 // not listed in any group does not count: it takes that long to be sure.
-func (m *Machine) patience(a admission) time.Time {
+func (m *Machine) waitLimit(a admission) time.Time {
 	limit := a.asked.Add(m.cfg.Protection.Timeout)
 	if unlisted := m.whereabouts.unlistedAt; !unlisted.IsZero() {
 		limit = when.Latest(limit, unlisted.Add(max(m.cfg.Protection.Timeout, 2*whileAwaited.Limit)))
@@ -173,11 +173,11 @@ func (m *Machine) patience(a admission) time.Time {
 
 // turnAway refuses a request that has waited. Its message stays its client's.
 func (m *Machine) turnAway(a admission, refusal *api.Error) {
-	m.abandon(a)
+	m.releaseMessageOf(a)
 	m.refuse(a, refusal)
 }
 
-func (m *Machine) abandon(a admission) {
+func (m *Machine) releaseMessageOf(a admission) {
 	if a.SQS != nil {
 		m.do(ReleaseMessage{Job: a.ID, Message: *a.SQS})
 	}

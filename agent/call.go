@@ -15,13 +15,13 @@ var (
 )
 
 const (
-	// firstYield is how long look-ups wait after the start, for the calls of a first job.
-	firstYield = time.Second
+	// firstDeferral is how long look-ups wait after the start, for the calls of a first job.
+	firstDeferral = time.Second
 	// launchYield is the least that they wait if throttling began at the start. A whole fleet
 	// is then probably launching, which takes minutes.
 	launchYield = 12 * time.Minute
-	// longestYield is the most that they wait after a call has been throttled.
-	longestYield = 20 * time.Minute
+	// longestDeferral is the most that they wait after a call has been throttled.
+	longestDeferral = 20 * time.Minute
 )
 
 // A call paces one kind of request: one attempt at a time, and backoff between
@@ -37,8 +37,8 @@ type call struct {
 	throttled time.Time
 }
 
-// A spell is the first and the last of the calls that were throttled lately.
-type spell struct {
+// A throttledPeriod runs from the first to the last of the calls that were throttled lately.
+type throttledPeriod struct {
 	first, last time.Time
 	chance      float64
 }
@@ -65,7 +65,7 @@ func (m *Machine) callTimeout(op Op) time.Duration {
 
 func (e CallAnswered) apply(m *Machine) {
 	if s := &m.throttling; cloud.Throttled(e.Err) {
-		if m.now().Sub(s.last) > longestYield {
+		if m.now().Sub(s.last) > longestDeferral {
 			s.first = m.now()
 		}
 		s.last, s.chance = m.now(), m.chance.Float64()
@@ -92,41 +92,41 @@ func (e CallAnswered) apply(m *Machine) {
 	}
 }
 
-// answered records an attempt's end. It has missed unless it was satisfying.
-func (m *Machine) answered(c *call, err error, satisfying bool) {
+// answered records an attempt's end. It counts as a miss unless it brought what was wanted.
+func (m *Machine) answered(c *call, err error, gotWanted bool) {
 	switch {
 	case !cloud.Throttled(err):
 		c.throttled = time.Time{}
-	case c.throttled.IsZero() || c.sent.Sub(c.ended) > inBackground.Limit: // or an old spell
+	case c.throttled.IsZero() || c.sent.Sub(c.ended) > inBackground.Limit: // or it was throttled long ago
 		c.throttled = m.now()
 	}
 	c.busy, c.ended, c.err, c.chance = false, m.now(), err, m.chance.Float64()
-	if c.misses++; err == nil && satisfying {
+	if c.misses++; err == nil && gotWanted {
 		c.misses = 0
 	}
 }
 
-// yielding reports whether look-ups that nobody waits for must leave the rate limit to
-// the calls of jobs, here or in the rest of the fleet. The longer a spell of throttling has
+// deferringLookUps reports whether look-ups that nobody waits for must leave the rate limit to
+// the calls of jobs, here or in the rest of the fleet. The longer the throttling has
 // lasted, the longer they do.
-func (m *Machine) yielding() bool {
+func (m *Machine) deferringLookUps() bool {
 	p := &m.protection
-	if (m.awaited() && p.failure == nil) || (p.ended.IsZero() && !m.reached(m.born.Add(firstYield))) {
+	if (m.awaited() && p.failure == nil) || (p.ended.IsZero() && !m.reached(m.started.Add(firstDeferral))) {
 		return true
 	}
 	s := m.throttling
 	least := time.Minute
-	if s.first.Before(m.born.Add(time.Minute)) {
+	if s.first.Before(m.started.Add(time.Minute)) {
 		least = launchYield
 	}
-	wait := min(max(8*s.last.Sub(s.first), least), longestYield)
+	wait := min(max(8*s.last.Sub(s.first), least), longestDeferral)
 	return !s.last.IsZero() && !m.reached(s.last.Add(when.Backoff{First: wait, Limit: wait}.Wait(1, s.chance)))
 }
 
-// eased slows a backoff for a call that is being throttled, as the rest of the fleet
+// slowedIfThrottled slows a backoff for a call that is being throttled, as the rest of the fleet
 // is then asking too. Waits start at a second, and the longest may grow to half as
 // long as the throttling has lasted, up to limit.
-func (c *call) eased(backoff when.Backoff, limit time.Duration) when.Backoff {
+func (c *call) slowedIfThrottled(backoff when.Backoff, limit time.Duration) when.Backoff {
 	if !c.throttled.IsZero() {
 		backoff.First = max(backoff.First, time.Second)
 		backoff.Limit = max(backoff.Limit, min(c.ended.Sub(c.throttled)/2, limit))
@@ -134,8 +134,8 @@ func (c *call) eased(backoff when.Backoff, limit time.Duration) when.Backoff {
 	return backoff
 }
 
-// within returns a time in the last quarter of d after the call's last answer, so that a
+// nextWithin returns a time in the last quarter of d after the call's last answer, so that a
 // fleet does not keep in step.
-func (c *call) within(d time.Duration) time.Time {
+func (c *call) nextWithin(d time.Duration) time.Time {
 	return c.ended.Add(d - time.Duration(c.chance*float64(d/4)))
 }

@@ -58,11 +58,11 @@ func (m *Machine) leaving() bool { return m.hookIs(HookAwaited) || m.hookIs(Hook
 // balancers, so that nothing may be stopped yet. If AWS does not say, that is
 // assumed for drain.budget.
 func (m *Machine) awaitingBalancers() bool {
-	if !m.hookIs(HookAwaited) || m.doomed() {
+	if !m.hookIs(HookAwaited) || m.goesSoon() {
 		return false
 	}
 	told := m.departure.stage == hooks.Deregistering && m.whereabouts.lookUp.err == nil
-	return told || !m.reached(when.Latest(m.state.Departure.Closed, m.born).Add(m.cfg.Drain.Budget))
+	return told || !m.reached(when.Latest(m.state.Departure.Closed, m.started).Add(m.cfg.Drain.Budget))
 }
 
 // departureRead places the departure by the lifecycle state that was just read.
@@ -138,7 +138,7 @@ func (m *Machine) departureBackoff(c *call) when.Backoff {
 	if !m.group.hookAt.IsZero() && !m.state.Hook.Found {
 		limit = 30 * time.Second // there is none to expire
 	}
-	return c.eased(when.Backoff{First: 250 * time.Millisecond, Limit: limit}, limit)
+	return c.slowedIfThrottled(when.Backoff{First: 250 * time.Millisecond, Limit: limit}, limit)
 }
 
 // advanceDeparture holds our hook open while work remains, and then completes it.
@@ -161,13 +161,13 @@ func (m *Machine) advanceDeparture() {
 		m.closeHook(HookClosed) // ours is closed one way or another, and another's holds the instance
 	case !m.finished():
 		// Two thirds of the timeout are left for retries, and a few seconds more.
-		next := calls.heartbeat.within(m.heartbeatTimeout(shortestHeartbeat)/3 - 3*time.Second)
+		next := calls.heartbeat.nextWithin(m.heartbeatTimeout(shortestHeartbeat)/3 - 3*time.Second)
 		wanted := calls.heartbeat.ended.IsZero() || calls.heartbeat.misses > 0 || m.reached(next)
 		if wanted && m.due(&calls.heartbeat, m.departureBackoff(&calls.heartbeat)) {
 			m.send(&calls.heartbeat, Heartbeat)
 		}
 	case m.due(&calls.completion, m.departureBackoff(&calls.completion)):
-		m.send(&calls.completion, m.verdict())
+		m.send(&calls.completion, m.hookResult())
 	}
 }
 
@@ -183,9 +183,9 @@ func (m *Machine) lookForOurHook() {
 	}
 }
 
-// verdict says how to answer the hook. An instance that was retained for inspection, and is
+// hookResult says how to answer the hook. An instance that was retained for inspection, and is
 // now being terminated, is let go whatever its steps did.
-func (m *Machine) verdict() Op {
+func (m *Machine) hookResult() Op {
 	d, departures := m.state.Drain, 0
 	for _, notice := range d.Notices {
 		if notice.Reason == drain.Lifecycle {

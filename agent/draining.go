@@ -51,7 +51,7 @@ func (m *Machine) advanceDrain() {
 	if m.drainInDoubt() && len(m.tasks.running) == 0 {
 		return
 	}
-	if m.place() != api.PlacePooled || m.doomed() {
+	if m.place() != api.PlacePooled || m.goesSoon() {
 		d.InBoot(m.boot, m.now())
 	}
 	d.Group, d.Zone, d.InstanceType = m.state.Instance.Group, m.state.Instance.Zone, m.state.Instance.Type
@@ -64,7 +64,7 @@ func (m *Machine) advanceDrain() {
 
 // drainInDoubt reports whether the drain may turn out to be over, as it may after a
 // boot until IMDS has answered. Nothing is started on a guess.
-func (m *Machine) drainInDoubt() bool { return m.whereabouts.polled.IsZero() && !m.doomed() }
+func (m *Machine) drainInDoubt() bool { return m.whereabouts.polled.IsZero() && !m.goesSoon() }
 
 // holdsPhase reports whether something besides its steps keeps the drain's phase open.
 func (m *Machine) holdsPhase(d *drain.Drain) bool {

@@ -44,26 +44,26 @@ func (g *group) rereadInterval() time.Duration {
 }
 
 // advanceGroup looks up the group's settings and our hook. No job needs either, so they
-// yield to other calls unless something else does.
+// wait behind other calls, unless something else needs them.
 func (m *Machine) advanceGroup() {
 	g, w := &m.group, &m.whereabouts
 	m.fault(problemGroup, cmp.Or(w.lookUp.err, g.settingsCall.err, g.hookCall.err))
 	if m.state.Instance.Group == "" || (w.readAt.IsZero() && w.lookUp.err == nil) {
 		return
 	}
-	outdated := g.settings == nil || m.reached(g.settingsCall.within(rereadsPerSize*g.rereadInterval()))
+	outdated := g.settings == nil || m.reached(g.settingsCall.nextWithin(rereadsPerSize*g.rereadInterval()))
 	needed := g.settings == nil && (m.state.Hint != nil || m.awaitsSettings() || m.awaitingECSCheck())
-	if outdated && m.state.Departure == nil && (needed || !m.yielding()) && m.due(&g.settingsCall, inBackground) {
+	if outdated && m.state.Departure == nil && (needed || !m.deferringLookUps()) && m.due(&g.settingsCall, inBackground) {
 		m.send(&g.settingsCall, ReadGroup)
 	}
 
 	ours := m.state.Hook != nil && m.state.Hook.Found
-	outdated = g.hookAt.IsZero() || (!ours && m.reached(g.hookCall.within(missingHookInterval)))
+	outdated = g.hookAt.IsZero() || (!ours && m.reached(g.hookCall.nextWithin(missingHookInterval)))
 	backoff := inBackground
 	if m.leaving() && !ours {
 		backoff = m.departureBackoff(&g.hookCall)
 	}
-	if outdated && (m.leaving() || !m.yielding()) && m.due(&g.hookCall, backoff) {
+	if outdated && (m.leaving() || !m.deferringLookUps()) && m.due(&g.hookCall, backoff) {
 		m.send(&g.hookCall, ReadHook)
 	}
 }
@@ -76,7 +76,7 @@ func (m *Machine) admissionBackoff(c *call) when.Backoff {
 	case c.sent.Before(m.waitingJobs.since()):
 		return whileAwaited // a job's first attempt comes soon, whatever earlier ones met
 	default:
-		return c.eased(whileAwaited, m.cfg.Protection.Timeout/2)
+		return c.slowedIfThrottled(whileAwaited, m.cfg.Protection.Timeout/2)
 	}
 }
 

@@ -38,15 +38,15 @@ func (m *Machine) noticeEvent(reason drain.Reason, deadline time.Time) api.Event
 }
 
 // awaitUnknownHolders has a drain that is older than this process wait a moment for the
-// holders of jobs that were not saved. No state file can show that it lacks none.
+// holders of jobs that were not saved. A state file cannot prove that it has every job.
 func (m *Machine) awaitUnknownHolders() {
-	m.jobs.unknownUntil = cmp.Or(m.jobs.opened, m.now()).Add(unknownHolderWindow)
+	m.jobs.unknownUntil = cmp.Or(m.jobs.admittingSince, m.now()).Add(unknownHolderWindow)
 }
 
-// openDoor notes the end of the first round of polls, which clients have been waiting for.
-func (m *Machine) openDoor() {
-	if m.jobs.opened.IsZero() {
-		if m.jobs.opened = m.now(); !m.jobs.unknownUntil.IsZero() {
+// noteFirstPoll records when the first round of polls ended. Clients are let in from then on.
+func (m *Machine) noteFirstPoll() {
+	if m.jobs.admittingSince.IsZero() {
+		if m.jobs.admittingSince = m.now(); !m.jobs.unknownUntil.IsZero() {
 			m.awaitUnknownHolders()
 		}
 	}

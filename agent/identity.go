@@ -61,7 +61,7 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.state.Claim = ClaimSet
 	}
 	if m.state.Claim == ClaimSet && (found.State == nil || found.State.Boot == m.boot) { // a call may have been in flight
-		m.protection.strayOn, m.protection.strayOff = m.now().Add(lateArrival), m.now().Add(lateArrival)
+		m.protection.lateOnUntil, m.protection.lateOffUntil = m.now().Add(lateArrival), m.now().Add(lateArrival)
 	}
 	if found.Lost != nil {
 		m.protection.lostAt = m.now()
@@ -82,7 +82,7 @@ func (m *Machine) resume(jobs []Job) {
 		m.state.Drain.Resume(m.plan, m.now())
 	}
 	if m.state.Boot != m.boot { // no job has survived, so there is no holder to wait for
-		m.state.Boot, m.jobs.opened = m.boot, m.born.Add(-unknownHolderWindow)
+		m.state.Boot, m.jobs.admittingSince = m.boot, m.started.Add(-unknownHolderWindow)
 		m.wake()
 		return
 	}
@@ -97,7 +97,7 @@ func (Woke) apply(m *Machine) {
 	}
 }
 
-// wake follows a reboot, a stop or hibernation. What announced that is over.
+// wake follows a reboot, a stop or hibernation, and ends the notices that announced it.
 func (m *Machine) wake() {
 	for _, reason := range []drain.Reason{drain.Spot, drain.Hibernate, drain.Shutdown, drain.Rebalance} {
 		m.lapse(reason)

@@ -43,8 +43,8 @@ type jobTable struct {
 	held      int // jobs that have a holder, or wait for one
 	returning int // messages on their way back to their queue
 	nextSweep time.Time
-	// opened is since when clients have been let in.
-	opened time.Time
+	// admittingSince is since when clients have been let in.
+	admittingSince time.Time
 	// unknownUntil is how long a drain waits for the holders of jobs that were not saved.
 	unknownUntil time.Time
 	// stopsPlanned is the time that jobs were last held to, and nextStop when the next is due.

@@ -40,9 +40,9 @@ func (m *Machine) advanceLaunch() {
 		*l = launch{in: in}
 		m.fault(problemLaunchHook, nil)
 	}
-	booted := !m.launchAwaitsBoot() || len(m.probes.lacking(BootedProbe, true, 0)) == 0
+	booted := !m.launchAwaitsBoot() || len(m.probes.yetToAnswer(BootedProbe, true, 0)) == 0
 	switch {
-	case in == "" || l.stage == launchHookDone || !m.due(&l.call, l.eased(whileAwaited, inBackground.Limit)):
+	case in == "" || l.stage == launchHookDone || !m.due(&l.call, l.slowedIfThrottled(whileAwaited, inBackground.Limit)):
 	case l.stage == launchHookUnknown:
 		m.send(&l.call, ReadLaunchHook)
 	case booted && (m.state.Ready || in.Target().Pooled()):

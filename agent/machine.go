@@ -20,11 +20,11 @@ import (
 
 // A Machine is the state of one instance's daemon.
 type Machine struct {
-	cfg    config.Config
-	plan   *drain.Plan
-	boot   string
-	born   time.Time
-	chance *rand.Rand
+	cfg     config.Config
+	plan    *drain.Plan
+	boot    string
+	started time.Time
+	chance  *rand.Rand
 
 	state State
 	saved []byte // the state's fingerprint when it was last saved
@@ -42,7 +42,7 @@ type Machine struct {
 	scheduled        []ScheduledEvent // nil until IMDS has been asked
 	census           call
 	termination      call
-	throttling       spell
+	throttling       throttledPeriod
 	tasks            supervisor
 	faults           []*fault
 	announced        api.State
@@ -56,7 +56,7 @@ type Machine struct {
 // operating system, and chance is the source of all jitter.
 func NewMachine(cfg config.Config, boot string, found Found, chance *rand.Rand, now time.Time) *Machine {
 	return &Machine{
-		cfg: cfg, plan: cfg.Plan(), boot: boot, born: now, chance: chance, found: found,
+		cfg: cfg, plan: cfg.Plan(), boot: boot, started: now, chance: chance, found: found,
 		jobs: newJobTable(), tasks: newSupervisor(), probes: newProbes(cfg),
 		protection: protection{idleSince: now}, clock: when.Clock{Now: now},
 	}

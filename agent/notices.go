@@ -47,7 +47,7 @@ func (m *Machine) startDrain(request api.DrainRequest) *api.Error {
 	}
 	m.notify(drain.Manual, deadline)
 	if request.Terminate {
-		m.wishTermination()
+		m.wantTermination()
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func (m *Machine) withdrawNotices() *api.Error {
 		m.lapse(reason)
 	}
 	m.retireMaintenance()
-	m.spendHint()
+	m.endHintAction()
 	m.fault(problemTermination, nil)
 	return nil
 }
@@ -100,7 +100,7 @@ func (m *Machine) lapse(reason drain.Reason) {
 	}
 }
 
-// doomed reports whether the instance goes soon, whatever anyone does.
-func (m *Machine) doomed() bool {
+// goesSoon reports whether the instance goes soon, whatever anyone does.
+func (m *Machine) goesSoon() bool {
 	return m.standing(drain.Spot) != nil || m.standing(drain.Shutdown) != nil
 }

@@ -14,12 +14,12 @@ import (
 const (
 	// fallbackInterval is how often the API is asked for what IMDS does not tell.
 	fallbackInterval = time.Minute
-	// secondLook is how long after the start an instance in no group keeps asking.
+	// ungroupedPolling is how long after the start an instance in no group keeps asking.
 	// Later, IMDS's target state says so if it is attached to one.
-	secondLook = 5 * time.Minute
-	// blindSpell is how long IMDS may be silent before a trip through the warm pool,
+	ungroupedPolling = 5 * time.Minute
+	// longestSilence is how long IMDS may be silent before a trip through the warm pool,
 	// which sets protection anew, could have gone unseen.
-	blindSpell = 10 * time.Second
+	longestSilence = 10 * time.Second
 )
 
 // whereabouts is what IMDS and Auto Scaling have said of the instance's place in its group.
@@ -46,7 +46,7 @@ const (
 	noDoubt doubt = iota
 	// mayHaveMoved follows a sign of change, such as a call refused for the instance's state.
 	mayHaveMoved
-	// unwatched follows a start, a wake-up or a blind spell. A departure found then may be old.
+	// unwatched follows a start, a wake-up or a long silence of IMDS. A departure found then may be old.
 	unwatched
 	// restartedByEC2 follows an EC2 stop and start, as on the way out of a warm pool.
 	restartedByEC2
@@ -92,11 +92,11 @@ func (m *Machine) inNoGroup() bool {
 // launchSettles returns when an answer of "in no group" can be believed. Auto
 // Scaling learns of a new instance some time after EC2 has started it.
 func (m *Machine) launchSettles() time.Time {
-	return when.Earliest(m.state.Instance.Started, m.born).Add(time.Minute)
+	return when.Earliest(m.state.Instance.Started, m.started).Add(time.Minute)
 }
 
 func (e TargetRead) apply(m *Machine) {
-	if m.openDoor(); !m.identified() {
+	if m.noteFirstPoll(); !m.identified() {
 		return
 	}
 	w := &m.whereabouts
@@ -105,7 +105,7 @@ func (e TargetRead) apply(m *Machine) {
 		w.missingSince = when.Earliest(w.missingSince, m.now())
 		m.followAPI(w.lifecycle)
 	} else {
-		if !w.missingSince.IsZero() && m.now().Sub(w.missingSince) > blindSpell {
+		if !w.missingSince.IsZero() && m.now().Sub(w.missingSince) > longestSilence {
 			w.raise(unwatched)
 		}
 		w.shown, w.missingSince = e.Target, time.Time{}
@@ -178,33 +178,33 @@ func (m *Machine) needsMembership() bool {
 	switch {
 	case m.state.Target == hooks.Detached, w.polled.IsZero() && m.state.Instance.Group != "":
 		return false
-	case w.readAt.IsZero() && place == api.PlaceInService && m.state.Instance.Group != "" && !m.mustLook():
-		return !m.yielding() // the group is known, and protection itself tells whether the instance is in it
+	case w.readAt.IsZero() && place == api.PlaceInService && m.state.Instance.Group != "" && !m.needsFirstLookUp():
+		return !m.deferringLookUps() // the group is known, and protection itself tells whether the instance is in it
 	case w.doubt > noDoubt, w.readAt.IsZero(), place == api.PlaceLaunching, w.lifecycle == hooks.EnteringPool, m.hookIs(HookAwaited):
 		return true
 	case m.state.Target.Terminal():
 		return false
 	case w.lifecycle == "":
-		return place != api.PlaceOutside || w.readAt.Before(m.born.Add(secondLook))
+		return place != api.PlaceOutside || w.readAt.Before(m.started.Add(ungroupedPolling))
 	default:
 		return !w.missingSince.IsZero() && m.reached(when.Latest(w.missingSince, w.readAt).Add(fallbackInterval))
 	}
 }
 
-// mustLook reports whether something waits for the first look-up, although the group is known.
-func (m *Machine) mustLook() bool {
+// needsFirstLookUp reports whether something waits for the first look-up, although the group is known.
+func (m *Machine) needsFirstLookUp() bool {
 	p := &m.protection
 	// A launch hook may be waiting, and protection will not show that once no job asks for it.
 	givenUp := p.failure != nil && !m.awaited() && m.reached(p.idleSince.Add(whileAwaited.Limit))
 	return errors.Is(p.err, hooks.ErrWrongState) || len(m.state.Changes) > 0 || givenUp ||
-		(p.sent.IsZero() && m.reached(m.born.Add(firstYield)))
+		(p.sent.IsZero() && m.reached(m.started.Add(firstDeferral)))
 }
 
 // rereadDue reports whether a member is due to read its own entry again. That finds a flag
 // that someone else has changed, and a hook that IMDS does not announce.
 func (m *Machine) rereadDue() bool {
 	w := &m.whereabouts
-	return w.lifecycle != "" && !w.lifecycle.Final() && m.reached(w.lookUp.within(m.group.rereadInterval())) && !m.yielding()
+	return w.lifecycle != "" && !w.lifecycle.Final() && m.reached(w.lookUp.nextWithin(m.group.rereadInterval())) && !m.deferringLookUps()
 }
 
 func (m *Machine) membershipBackoff() when.Backoff {

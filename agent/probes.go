@@ -44,24 +44,24 @@ const (
 	BootedProbe  ProbeKind = "booted"
 )
 
-// Looks are numbered in the order in which they begin. A mark is the number of the first look
-// that is fresh enough for some purpose, or zero if none is wanted.
-type mark int
+// Looks are numbered in the order in which they begin. To ask for a fresh answer, the machine
+// notes the number of the next look, and accepts no earlier one. Zero asks for none.
+type lookNumber int
 
 type probe struct {
 	Probe
 	interval time.Duration
 	call
-	begun, answered mark // the last look that has
+	begun, answered lookNumber // the last look that has begun, and the last that has answered
 	answer          bool
 	failingSince    time.Time
 }
 
 type probes struct {
 	all   []*probe
-	looks mark
-	// The marks from which on a look can end cordon, and make the instance ready.
-	idleFrom, readyFrom mark
+	looks lookNumber
+	// The first look that may end cordon, and the first that may make the instance ready.
+	idleFrom, readyFrom lookNumber
 }
 
 func newProbes(cfg config.Config) (p probes) {
@@ -78,8 +78,9 @@ func newProbes(cfg config.Config) (p probes) {
 	return p
 }
 
-// markWhile sets a mark when a condition begins to hold, and clears it when that ends.
-func (p *probes) markWhile(holds bool, from *mark) {
+// requireFreshLooks notes the next look in from when a condition begins to hold, and
+// clears from when that ends.
+func (p *probes) requireFreshLooks(holds bool, from *lookNumber) {
 	if !holds {
 		*from = 0
 	} else if *from == 0 {
@@ -87,8 +88,9 @@ func (p *probes) markWhile(holds bool, from *mark) {
 	}
 }
 
-// lacking names the probes of a kind that have not given this answer in a look from the mark on.
-func (p *probes) lacking(kind ProbeKind, answer bool, from mark) (names []string) {
+// yetToAnswer names the probes of a kind that have not given this answer in the look
+// numbered from, or a later one.
+func (p *probes) yetToAnswer(kind ProbeKind, answer bool, from lookNumber) (names []string) {
 	for _, one := range p.all {
 		if one.Kind == kind && (one.answered < max(from, 1) || one.answer != answer) {
 			names = append(names, one.Name)
@@ -119,7 +121,7 @@ func (m *Machine) advanceProbes() {
 }
 
 // wantsAnswer reports whether anything depends on a probe now, and how fresh a look must be.
-func (m *Machine) wantsAnswer(p *probe) (wanted bool, from mark) {
+func (m *Machine) wantsAnswer(p *probe) (wanted bool, from lookNumber) {
 	switch p.Kind {
 	case BusyProbe:
 		// The saved state, which may have the probe's job already, is taken up once the instance is known.
@@ -171,6 +173,6 @@ func (m *Machine) countAsJob(p *probe) {
 // awaitingIdleProbes reports whether cordon still needs a fresh look at the busy probes.
 // Work can begin until the last of its steps and jobs is done, so a look counts only from then.
 func (m *Machine) awaitingIdleProbes(othersDone bool) bool {
-	m.probes.markWhile(othersDone, &m.probes.idleFrom)
-	return len(m.probes.lacking(BusyProbe, false, m.probes.idleFrom)) > 0
+	m.probes.requireFreshLooks(othersDone, &m.probes.idleFrom)
+	return len(m.probes.yetToAnswer(BusyProbe, false, m.probes.idleFrom)) > 0
 }

@@ -29,11 +29,11 @@ const (
 )
 
 const (
-	// lasting is how long a fault that may pass goes on before it is a problem.
-	lasting = 3 * time.Second
-	// lostNotice is how long a past failure, such as the loss of saved state, stays among
+	// faultGrace is how long a fault that may pass by itself lasts before it shows as a problem.
+	faultGrace = 3 * time.Second
+	// pastProblemTime is how long a past failure, such as the loss of saved state, stays among
 	// the problems. Protection is kept as long for the jobs that may have been in that state.
-	lostNotice = time.Hour
+	pastProblemTime = time.Hour
 )
 
 type fault struct {
@@ -56,16 +56,16 @@ func (m *Machine) fault(code string, err error) {
 	if err != nil && cloud.Permanent(err) {
 		m.problem(code, err)
 	} else {
-		m.noteFault(code, err, lasting)
+		m.noteFault(code, err, faultGrace)
 	}
 }
 
-// problem is fault for what is a problem at once.
+// problem is like fault, but shows the problem at once.
 func (m *Machine) problem(code string, err error) { m.noteFault(code, err, 0) }
 
-// passingProblem is problem for a failure that is over, and that nothing will clear.
+// passingProblem shows a failure that is over. Nothing would clear it, so it expires.
 func (m *Machine) passingProblem(code string, err error) {
-	m.noteFault(code, err, 0).until = m.now().Add(lostNotice)
+	m.noteFault(code, err, 0).until = m.now().Add(pastProblemTime)
 }
 
 func (m *Machine) noteFault(code string, err error, patience time.Duration) *fault {

@@ -47,7 +47,7 @@ type protection struct {
 	shown     bool // what AWS last said, for the status
 	idleSince time.Time
 	// Until when an unanswered call may still set the flag, or clear it.
-	strayOn, strayOff time.Time
+	lateOnUntil, lateOffUntil time.Time
 	// lostAt is when saved state turned out to be missing. A flag that is set may then be
 	// protecting jobs that are unknown to us.
 	lostAt time.Time
@@ -65,12 +65,12 @@ func (p *protection) forget() {
 	}
 }
 
-// stray returns until when an unanswered call may still bring the flag to this state.
-func (p *protection) stray(to flag) *time.Time {
+// lateUntil returns until when an unanswered call may still bring the flag to this state.
+func (p *protection) lateUntil(to flag) *time.Time {
 	if to == flagOn {
-		return &p.strayOn
+		return &p.lateOnUntil
 	}
-	return &p.strayOff
+	return &p.lateOffUntil
 }
 
 func (f flag) opposite() flag {
@@ -125,7 +125,7 @@ func (m *Machine) advanceProtection() {
 	if goal == flagUnknown || m.state.Instance.Group == "" || place == api.PlaceLaunching || p.busy {
 		return
 	}
-	if p.flag == goal && !m.reached(*p.stray(goal.opposite())) {
+	if p.flag == goal && !m.reached(*p.lateUntil(goal.opposite())) {
 		if !cloud.Permanent(p.failure) && m.cannotProtect() == nil {
 			m.fault(problemProtection, nil)
 		}
@@ -213,9 +213,9 @@ func (m *Machine) lingering() bool {
 	// Holders reconnect at once, but a job with a ttl may be running unknown to us.
 	hold := reconnectWindow
 	if serving {
-		hold = lostNotice
+		hold = pastProblemTime
 	}
-	return m.jobs.opened.IsZero() || !m.reached(m.jobs.opened.Add(unknownHolderWindow)) || (!p.lostAt.IsZero() && !m.reached(p.lostAt.Add(hold))) ||
+	return m.jobs.admittingSince.IsZero() || !m.reached(m.jobs.admittingSince.Add(unknownHolderWindow)) || (!p.lostAt.IsZero() && !m.reached(p.lostAt.Add(hold))) ||
 		(serving && !m.reached(p.idleSince.Add(m.cfg.Protection.Linger)))
 }
 
@@ -229,10 +229,10 @@ func (m *Machine) protectionAnswered(err error) {
 	case err == nil:
 		p.flag = p.goal
 		m.showProtected(p.goal == flagOn)
-		if overtaken := p.stray(p.goal.opposite()); !p.sent.Before(*overtaken) {
+		if overtaken := p.lateUntil(p.goal.opposite()); !p.sent.Before(*overtaken) {
 			*overtaken = time.Time{}
 		}
-		if p.goal == flagOff && p.strayOn.IsZero() {
+		if p.goal == flagOff && p.lateOnUntil.IsZero() {
 			m.state.Claim = ClaimOwned
 		}
 	case errors.Is(err, hooks.ErrWrongState):
@@ -242,7 +242,7 @@ func (m *Machine) protectionAnswered(err error) {
 	case cloud.Rejected(err):
 		p.flag = p.before
 	default: // it may have worked, or may yet
-		*p.stray(p.goal) = m.now().Add(lateArrival)
+		*p.lateUntil(p.goal) = m.now().Add(lateArrival)
 		if p.flag = p.before; p.flag != p.goal {
 			p.flag = flagUnknown
 		}

@@ -50,9 +50,9 @@ func (m *Machine) advanceRebalance() {
 	case config.RebalanceReplace:
 		m.pause(false)
 		if m.reached(hint.Replace) {
-			m.spendHint()
+			m.endHintAction()
 			m.notify(drain.Rebalance, time.Time{})
-			m.wishTermination()
+			m.wantTermination()
 		}
 	default:
 		m.pause(false)
@@ -60,7 +60,7 @@ func (m *Machine) advanceRebalance() {
 	// A hint often leads nowhere, and a paused instance is billed all the same.
 	if m.paused() && m.jobs.working() == 0 &&
 		m.reached(when.Latest(hint.Paused, m.protection.idleSince).Add(m.cfg.Rebalance.PauseLimit())) {
-		m.spendHint()
+		m.endHintAction()
 	}
 }
 
@@ -69,7 +69,7 @@ func (m *Machine) nextCensus() time.Time {
 	if m.census.ended.IsZero() {
 		return m.state.Hint.Seen.Add(time.Duration(m.census.chance * float64(round)))
 	}
-	return m.census.within(max(censusInterval, round) * 4 / 3)
+	return m.census.nextWithin(max(censusInterval, round) * 4 / 3)
 }
 
 // censusTaken pauses the instance if the group can do without it. A weighted group can rest
@@ -95,7 +95,7 @@ func (m *Machine) pause(on bool) {
 	}
 }
 
-func (m *Machine) spendHint() {
+func (m *Machine) endHintAction() {
 	if hint := m.state.Hint; hint != nil {
 		hint.Paused, hint.Spent = time.Time{}, true
 	}

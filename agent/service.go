@@ -39,7 +39,7 @@ func (m *Machine) readinessKind() ProbeKind {
 // has found each probe true. It stays so until it leaves service.
 func (m *Machine) advanceReadiness() {
 	entering := !m.state.Ready && m.state.Drain == nil && m.place() != api.PlacePooled && m.restored(stopsWorkload)
-	m.probes.markWhile(entering, &m.probes.readyFrom)
+	m.probes.requireFreshLooks(entering, &m.probes.readyFrom)
 	if entering && len(m.notReady()) == 0 {
 		if m.state.Ready = true; len(m.cfg.Ready) > 0 {
 			m.publish(api.Event{Type: api.EventReady, Message: "ready for traffic"})
@@ -48,7 +48,7 @@ func (m *Machine) advanceReadiness() {
 }
 
 func (m *Machine) notReady() []string {
-	return m.probes.lacking(m.readinessKind(), true, m.probes.readyFrom)
+	return m.probes.yetToAnswer(m.readinessKind(), true, m.probes.readyFrom)
 }
 
 // serviceTasks lists what brings the instance into service: first the restores, and then
@@ -63,7 +63,7 @@ func (m *Machine) serviceTasks() (tasks []drain.Assignment) {
 	if m.whereabouts.polled.IsZero() || m.place() == api.PlacePooled {
 		return nil
 	}
-	m.dropMoot()
+	m.dropUnusableRecords()
 	var failure error
 	var handled []string // steps with a change to undo
 	assign := func(task drain.Task, reason drain.Reason) {
@@ -157,8 +157,8 @@ func (m *Machine) restored(among func(*drain.Spec) bool) bool {
 	})
 }
 
-// dropMoot forgets the records that no step could use.
-func (m *Machine) dropMoot() {
+// dropUnusableRecords forgets the records that no step could use.
+func (m *Machine) dropUnusableRecords() {
 	configured := func(step, kind string) bool { return m.plan.Spec(step) != nil && m.plan.Spec(step).Type.Name == kind }
 	maps.DeleteFunc(m.state.Entries, func(step string, entry Entry) bool { return !configured(step, entry.Type) })
 	m.state.Changes = slices.DeleteFunc(m.state.Changes, func(change Change) bool {
@@ -171,8 +171,8 @@ func (m *Machine) dropMoot() {
 	})
 }
 
-// servedBy records a Restore or an Enter that has worked.
-func (m *Machine) servedBy(t *task) {
+// recordServiceTask records a Restore or an Enter that has worked.
+func (m *Machine) recordServiceTask(t *task) {
 	kind := m.plan.Spec(t.Step).Type.Name
 	if t.Method == drain.Enter {
 		m.setEntry(t.Step, Entry{Type: kind, Record: m.state.Entries[t.Step].Record, As: t.instance})

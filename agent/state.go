@@ -119,7 +119,7 @@ type Maintenance struct {
 	Handled  []string `json:"handled,omitempty"`
 }
 
-// A Termination is the wish to have the instance replaced once it has drained.
+// A Termination is the request to have the instance replaced once it has drained.
 type Termination struct {
 	FirstTried time.Time `json:"first_tried,omitzero"`
 	Accepted   bool      `json:"accepted,omitempty"`

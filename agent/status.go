@@ -114,7 +114,7 @@ func (m *Machine) waitingFor() string {
 		unready := m.probes.readyFrom != 0 && len(m.notReady()) > 0
 		add(unready && len(m.cfg.Ready) > 0, "ready probe %s", strings.Join(m.notReady(), ", "))
 		add(unready && len(m.cfg.Ready) == 0, "units to start")
-		add(m.launchAwaitsBoot() && len(m.probes.lacking(BootedProbe, true, 0)) > 0, "the boot to finish")
+		add(m.launchAwaitsBoot() && len(m.probes.yetToAnswer(BootedProbe, true, 0)) > 0, "the boot to finish")
 		return strings.Join(open, ", ")
 	}
 	running := d.Ended.IsZero()

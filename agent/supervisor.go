@@ -97,7 +97,7 @@ func (m *Machine) startTask(next drain.Assignment) {
 }
 
 func (m *Machine) stopTask(t *task) {
-	// A drain that goes on has no use for a Run only if it has given up on it.
+	// If a drain that is still under way no longer wants a Run, that Run is out of time.
 	d := m.state.Drain
 	outOfTime := m.reached(t.Slot.End) || (t.drains() && d != nil && d.ID == t.DrainID)
 	if outOfTime && !t.drains() {
@@ -121,7 +121,7 @@ func (e TaskPanicked) apply(m *Machine) {
 	}
 }
 
-// A record counts even if the drain has gone on without the step, or is over.
+// A step's record is kept even if the drain has gone on without the step, or is over.
 func (e TaskSaved) apply(m *Machine) {
 	t, spec := m.tasks.running[e.Step], m.plan.Spec(e.Step)
 	switch i := m.findChange(e.Task); {
@@ -155,7 +155,7 @@ func (m *Machine) conclude(t *task, exited bool, err error) {
 		m.do(Warn{fmt.Sprintf("step %q failed after its run, and will be tried again: %v", t.Step, err)})
 	case t.Method != drain.Follow && err == nil:
 		delete(m.tasks.retries, t.Task)
-		m.servedBy(t)
+		m.recordServiceTask(t)
 		return
 	}
 	m.tasks.retries[t.Task] = cmp.Or(m.tasks.retries[t.Task], new(call))

@@ -16,7 +16,7 @@ const terminationPatience = 5 * time.Minute
 
 var terminationBackoff = when.Backoff{First: time.Second, Limit: 30 * time.Second}
 
-func (m *Machine) wishTermination() {
+func (m *Machine) wantTermination() {
 	if m.state.Termination == nil {
 		m.state.Termination = new(Termination)
 		m.termination.misses = 0
@@ -26,19 +26,19 @@ func (m *Machine) wishTermination() {
 // advanceTermination has a drained instance replaced, if that was asked for and
 // AWS is not already at it.
 func (m *Machine) advanceTermination() {
-	wish := m.state.Termination
-	if wish != nil && m.state.Target.Terminal() {
+	wanted := m.state.Termination
+	if wanted != nil && m.state.Target.Terminal() {
 		m.fault(problemTermination, nil)
 		return
 	}
-	if wish == nil || wish.Accepted || !m.finished() || m.termination.busy {
+	if wanted == nil || wanted.Accepted || !m.finished() || m.termination.busy {
 		return
 	}
-	wish.FirstTried = cmp.Or(wish.FirstTried, m.now())
+	wanted.FirstTried = cmp.Or(wanted.FirstTried, m.now())
 	// Which API to use depends on the group, and not knowing is not being outside one.
 	known := m.state.Instance.Group != "" || m.place() == api.PlaceOutside
 	switch {
-	case m.reached(wish.FirstTried.Add(terminationPatience)):
+	case m.reached(wanted.FirstTried.Add(terminationPatience)):
 		cause := cmp.Or(m.termination.err, m.whyUnprotected())
 		m.passingProblem(problemTermination, fmt.Errorf("the instance could not be terminated, and returns to service: %w", cause))
 		m.state.Termination = nil
@@ -54,7 +54,7 @@ func (m *Machine) terminationAnswered(err error) {
 	m.fault(problemTermination, err)
 	if err != nil {
 		m.whereabouts.raise(mayHaveMoved) // it may have worked, or the group may have changed
-	} else if wish := m.state.Termination; wish != nil {
-		wish.Accepted = true
+	} else if wanted := m.state.Termination; wanted != nil {
+		wanted.Accepted = true
 	}
 }

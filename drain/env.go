@@ -33,7 +33,7 @@ type Env struct {
 	// Turn is closed once the step's phase has reached it. Only an early step
 	// runs before that.
 	Turn <-chan struct{}
-	// Kill ends up to 3 s after the step's context, and is the last word.
+	// Kill ends up to 3 s after the step's context. The step must then return at once.
 	Kill context.Context
 	// Reports delivers the drain's report at once, and again whenever it has changed.
 	// A slow reader gets only the newest.

@@ -3,9 +3,9 @@
 // drain/steps.
 //
 // A [Drain] only decides. It is told the time and what has finished, and says
-// which steps should be running, so all of it can be saved and resumed. It is an
-// obligation that stands: a step is owed for as long as a notice calls for it and it
-// has not had its try since the last new notice or boot.
+// which steps should be running, so all of it can be saved and resumed. It can
+// reopen: a step is due whenever a notice calls for it, and it has not had its try
+// since the last new notice or boot.
 package drain
 
 import (

@@ -163,8 +163,8 @@ func (g *Group) Refresh(mode RefreshMode) {
 	}
 }
 
-// tally brings the group's counts up to date with a change to i.
-func (g *Group) tally(i *Instance) {
+// recount brings the group's counts up to date with a change to i.
+func (g *Group) recount(i *Instance) {
 	counts := i.group == g && i.state.Target == InService && !i.surplus
 	if counts && !i.counted {
 		g.capacity += i.weight()

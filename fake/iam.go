@@ -112,7 +112,7 @@ func (r *request) authorize(action string, keys conditionKeys, resources ...stri
 	keys.add("aws:RequestedRegion", r.region).add("ec2:SourceInstanceARN", r.caller.arn())
 	for _, resource := range resources {
 		keys["aws:arn"] = []string{resource}
-		why := cmp.Or(c.controlPolicy.objection("a", "service control", action, resource, keys), c.policy.objection("an", "identity-based", action, resource, keys))
+		why := cmp.Or(c.controlPolicy.whyDenied("a", "service control", action, resource, keys), c.policy.whyDenied("an", "identity-based", action, resource, keys))
 		if why != "" {
 			denied := r.api.denied
 			denied.message = fmt.Sprintf("User: arn:aws:sts::%s:assumed-role/%s/%s is not authorized to perform: %s on resource: %s %s",
@@ -123,8 +123,8 @@ func (r *request) authorize(action string, keys conditionKeys, resources ...stri
 	return nil
 }
 
-// objection returns why a policy of this kind denies a call, as AWS words it, or "".
-func (p *policy) objection(article, kind, action, resource string, keys conditionKeys) string {
+// whyDenied returns why a policy of this kind denies a call, as AWS words it, or "".
+func (p *policy) whyDenied(article, kind, action, resource string, keys conditionKeys) string {
 	if p == nil {
 		return ""
 	}

@@ -51,7 +51,7 @@ const (
 
 func (i *Instance) setLifecycle(state Lifecycle) {
 	i.state.Lifecycle = state
-	i.group.tally(i)
+	i.group.recount(i)
 	i.emit(LifecycleChanged, string(state), "is %s", state)
 }
 
@@ -63,7 +63,7 @@ func (i *Instance) protect(protected bool) {
 		return
 	}
 	i.state.Protected = protected
-	i.group.tally(i)
+	i.group.recount(i)
 	if protected {
 		i.emit(ProtectionChanged, "", "is protected from scale-in")
 		return
@@ -91,7 +91,7 @@ func (i *Instance) replaceAtRisk() bool {
 	}
 	if i.counted && !g.opts.NoReplacements {
 		i.surplus = true
-		g.tally(i)
+		g.recount(i)
 		g.grow(i)
 	}
 	return true
@@ -100,24 +100,24 @@ func (i *Instance) replaceAtRisk() bool {
 func (i *Instance) enterService(delay time.Duration) {
 	i.state.Target, i.state.Cause = InService, ""
 	i.state.Protected = i.group.opts.ProtectNew || i.opts.Protected
-	i.pend(delay)
+	i.passLaunchHooks(delay)
 }
 
-// pend takes the instance through Pending and the launch hooks.
-func (i *Instance) pend(delay time.Duration) {
+// passLaunchHooks takes the instance through Pending and the launch hooks.
+func (i *Instance) passLaunchHooks(delay time.Duration) {
 	i.setLifecycle(Pending)
 	i.then(delay, func() {
 		i.runHooks(true, PendingWait, func(abandoned bool) {
 			if abandoned {
 				i.leave(CauseForced)
 			} else {
-				i.serveGroup()
+				i.becomeInService()
 			}
 		})
 	})
 }
 
-func (i *Instance) serveGroup() {
+func (i *Instance) becomeInService() {
 	g := i.group
 	i.setLifecycle(InService)
 	i.register()
@@ -184,7 +184,7 @@ func (i *Instance) leave(cause Cause) {
 	} else if i.unpool(); i.state.Lifecycle.pooled() {
 		i.state.Target, leaving = WarmedTerminated, WarmedTerminating
 	}
-	g.tally(i)
+	g.recount(i)
 	i.emit(Picked, string(cause), "is leaving %s: %s", g.opts.Name, cause)
 	i.then(g.opts.IMDSLead, func() {
 		if reuse {
@@ -214,7 +214,7 @@ func (i *Instance) quitGroup(as Lifecycle) {
 	delete(g.members, i.id)
 	i.group, i.state.Lifecycle = nil, as
 	i.state.Protected = i.state.Protected && as != Detached
-	g.tally(i)
+	g.recount(i)
 	i.emit(LifecycleChanged, string(as), "is %s", as)
 	g.balance()
 }

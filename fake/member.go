@@ -22,7 +22,7 @@ func (i *Instance) ScaleIn() {
 		if i.counted {
 			g.setDesired(g.desired - i.weight())
 			i.surplus = true
-			g.tally(i)
+			g.recount(i)
 		}
 		i.evict(CauseScaleIn)
 	}, InService)
@@ -44,7 +44,7 @@ func (i *Instance) ReplaceRootVolume() {
 				i.setLifecycle(ReplacingRootVolume + ":Proceed")
 				i.then(g.opts.ShutdownDelay, func() {
 					i.setLifecycle(RootVolumeReplaced)
-					i.pend(g.opts.LaunchDelay)
+					i.passLaunchHooks(g.opts.LaunchDelay)
 				})
 			})
 		})
@@ -71,7 +71,7 @@ func (i *Instance) ReturnToService() {
 			return
 		}
 		i.state.Target = InService
-		i.serveGroup()
+		i.becomeInService()
 	}, Standby, WarmedStopped, WarmedRunning, WarmedHibernated)
 }
 

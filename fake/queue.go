@@ -209,7 +209,7 @@ func (q *Queue) take(p *poll) (taken []*message) {
 			n++
 			continue
 		}
-		q.unready(n)
+		q.removeReady(n)
 		if q.opts.DeadLetter != nil && m.Receives >= max(q.opts.MaxReceives, 1) {
 			delete(q.messages, m.ID)
 			q.note(m, "moved to the dead-letter queue")
@@ -231,8 +231,8 @@ func (q *Queue) take(p *poll) (taken []*message) {
 	return taken
 }
 
-// unready removes ready[n] at a cost that follows n, not the queue's length.
-func (q *Queue) unready(n int) {
+// removeReady removes ready[n] at a cost that follows n, not the queue's length.
+func (q *Queue) removeReady(n int) {
 	copy(q.ready[1:], q.ready[:n])
 	q.ready = q.ready[1:]
 }
@@ -240,7 +240,7 @@ func (q *Queue) unready(n int) {
 func (q *Queue) hide(m *message, d time.Duration) {
 	m.VisibleAt = time.Now().Add(d)
 	q.cloud.schedule(&m.timer, d, func() {
-		q.land(m)
+		q.endFlight(m)
 		n, _ := slices.BinarySearchFunc(q.ready, m, inOrder)
 		q.ready = slices.Insert(q.ready, n, m)
 		q.note(m, "is visible again")
@@ -248,7 +248,7 @@ func (q *Queue) hide(m *message, d time.Duration) {
 	})
 }
 
-func (q *Queue) land(m *message) {
+func (q *Queue) endFlight(m *message) {
 	q.cloud.cancel(m.timer)
 	m.InFlight, m.VisibleAt = false, time.Time{}
 	if q.busy[m.Group]--; q.busy[m.Group] == 0 {
@@ -258,10 +258,10 @@ func (q *Queue) land(m *message) {
 
 func (q *Queue) remove(m *message) {
 	if m.InFlight {
-		q.land(m)
+		q.endFlight(m)
 	} else {
 		n, _ := slices.BinarySearchFunc(q.ready, m, inOrder)
-		q.unready(n)
+		q.removeReady(n)
 	}
 	delete(q.messages, m.ID)
 	q.deleted++

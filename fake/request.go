@@ -162,7 +162,7 @@ func (r *request) answer() *reply {
 	case r.fault == Throttle || !r.cloud.limits[r.service].take():
 		refusal = &r.api.throttled
 	case r.signed && r.signatureAge().Abs() > signatureLife:
-		refusal = r.mistimed()
+		refusal = r.skewError()
 	case r.fault == Deny:
 		refusal = &r.api.denied
 	case r.fault == NoAction:
@@ -189,7 +189,7 @@ func (r *request) signatureAge() time.Duration {
 	return r.cloud.awsNow().Sub(signed)
 }
 
-func (r *request) mistimed() *apiError {
+func (r *request) skewError() *apiError {
 	message := "Signature expired"
 	if r.signatureAge() < 0 {
 		message = "Signature not yet current"

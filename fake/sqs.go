@@ -75,7 +75,7 @@ func serveSQS(r *request) (*reply, *apiError) {
 	case "GetQueueUrl":
 		return jsonReply(sqsJSON, map[string]string{"QueueUrl": q.url}), nil
 	case "GetQueueAttributes":
-		return jsonReply(sqsJSON, struct{ Attributes map[string]string }{only(q.attributes(), in.AttributeNames)}), nil
+		return jsonReply(sqsJSON, struct{ Attributes map[string]string }{askedFor(q.attributes(), in.AttributeNames)}), nil
 	case "SendMessage":
 		sent, err := q.serveSend(in)
 		return jsonReply(sqsJSON, sent), err
@@ -101,8 +101,8 @@ func invalidParameter(name string, value any, reason string) *apiError {
 	return badRequest("InvalidParameterValue", "Value %v for parameter %s is invalid. Reason: %s", value, name, reason)
 }
 
-// only keeps the attributes that a request asked for.
-func only[V any](all map[string]V, names []string) map[string]V {
+// askedFor keeps the attributes that a request asked for.
+func askedFor[V any](all map[string]V, names []string) map[string]V {
 	kept := maps.Clone(all)
 	maps.DeleteFunc(kept, func(key string, _ V) bool {
 		return !slices.ContainsFunc(names, func(name string) bool {
@@ -220,10 +220,10 @@ func (m *message) describe(in sqsInput) jsonMessage {
 	if m.Group != "" {
 		system["MessageGroupId"] = m.Group
 	}
-	attributes := only(m.Attributes, in.MessageAttributeNames)
+	attributes := askedFor(m.Attributes, in.MessageAttributeNames)
 	return jsonMessage{
 		ID: m.ID, ReceiptHandle: m.Handle, Body: m.Body, MD5OfBody: m.bodyDigest,
-		Attributes:        only(system, slices.Concat(in.AttributeNames, in.MessageSystemAttributeNames)),
+		Attributes:        askedFor(system, slices.Concat(in.AttributeNames, in.MessageSystemAttributeNames)),
 		MessageAttributes: attributes, MD5OfMessageAttributes: attributesDigest(attributes),
 	}
 }

@@ -31,8 +31,8 @@ var ErrStopped = errors.New("the daemon is stopping")
 const (
 	// saveRetry is how often saving is tried while the disk refuses.
 	saveRetry = time.Second
-	// stopPatience is how long Run waits for steps that were called off.
-	stopPatience = 5 * time.Second
+	// stopTimeout is how long Run waits for steps that were called off.
+	stopTimeout = 5 * time.Second
 )
 
 // A Store keeps what the machine saves, as a *store.Store does.
@@ -184,7 +184,7 @@ func (l *Loop) stop(callOff context.CancelCauseFunc) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(stopPatience):
+	case <-time.After(stopTimeout):
 	}
 }
 
@@ -263,7 +263,7 @@ func (l *Loop) save(change agent.Save) {
 	}
 }
 
-// retrySave keeps the problem up, and the attempts, until one has worked.
+// retrySave shows the problem, and tries again, until a save has worked.
 func (l *Loop) retrySave() {
 	var err error
 	look := func() { err, l.retryingSave = l.saveErr, l.saveErr != nil }

@@ -11,9 +11,9 @@ import (
 	"github.com/lastcalld/lastcall/cloud/queue"
 )
 
-// returnPatience bounds the attempts to return a message, which the hook waits for.
+// returnTimeout bounds the attempts to return a message, which the hook waits for.
 // After it the message's lease is soon over anyway.
-const returnPatience = 15 * time.Second
+const returnTimeout = 15 * time.Second
 
 // keep returns the message's lease, which it starts if there is none.
 func (l *Loop) keep(message api.Message) *queue.Lease {
@@ -36,7 +36,7 @@ func (l *Loop) release(release agent.ReleaseMessage) {
 	delete(l.kept, release.Message)
 	if release.Return {
 		l.tasks.Go(func() {
-			ctx, cancel := context.WithTimeout(l.ctx, returnPatience)
+			ctx, cancel := context.WithTimeout(l.ctx, returnTimeout)
 			defer cancel()
 			err := lease.Return(ctx, 0)
 			l.post(agent.MessageReturned{Job: release.Job, Err: err})

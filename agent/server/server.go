@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// patience is how long a client may take to send a request, or to read a reply
+	// clientTimeout is how long a client may take to send a request, or to read a reply
 	// or an event.
-	patience = 10 * time.Second
+	clientTimeout = 10 * time.Second
 	// idleTimeout is how long a connection is kept between requests.
 	idleTimeout = 2 * time.Minute
 )
@@ -27,7 +27,7 @@ const (
 func New(agent *loop.Loop, streams int) *http.Server {
 	return &http.Server{
 		Handler: handlers{agent, make(chan struct{}, streams)}, ConnContext: withCaller,
-		ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: idleTimeout, MaxHeaderBytes: api.MaxRequestBody,
+		ReadTimeout: clientTimeout, WriteTimeout: clientTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: api.MaxRequestBody,
 	}
 }
 
@@ -49,7 +49,7 @@ func (h handlers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// connection means "away, try again", where any reply would be a verdict.
 		panic(http.ErrAbortHandler)
 	}
-	bePatient(w) // net/http writes the last bytes
+	extendWriteDeadline(w) // net/http writes the last bytes
 }
 
 // route returns an error only if it has written nothing. It is no http.ServeMux,
@@ -62,7 +62,7 @@ func (h handlers) route(w http.ResponseWriter, r *http.Request, body []byte) err
 	}
 	switch r.Method + " " + path {
 	case "PUT /v1/jobs/{id}":
-		return h.lasting(func() error { return h.startJob(w, r, id, body) })
+		return h.withStreamSlot(func() error { return h.startJob(w, r, id, body) })
 	case "DELETE /v1/jobs/{id}":
 		return h.endJob(w, r, id, body)
 	case "GET /v1/status":
@@ -70,7 +70,7 @@ func (h handlers) route(w http.ResponseWriter, r *http.Request, body []byte) err
 	case "GET /v1/report":
 		return answer(w, h.agent.Report)
 	case "GET /v1/events":
-		return h.lasting(func() error { return h.events(w, r) })
+		return h.withStreamSlot(func() error { return h.events(w, r) })
 	case "POST /v1/drain":
 		request, err := parse[api.DrainRequest](body)
 		if err := cmp.Or(privileged(r), err); err != nil {
@@ -87,9 +87,9 @@ func (h handlers) route(w http.ResponseWriter, r *http.Request, body []byte) err
 		"GET /v1/status, /v1/report and /v1/events, and POST /v1/drain and /v1/resume", r.Method, r.URL.Path)
 }
 
-// lasting serves a request that may keep its connection. However many there are,
+// withStreamSlot serves a request that may keep its connection. However many there are,
 // some connections are left for ending jobs and for asking for a drain.
-func (h handlers) lasting(serve func() error) error {
+func (h handlers) withStreamSlot(serve func() error) error {
 	select {
 	case h.streams <- struct{}{}:
 		defer func() { <-h.streams }()
@@ -145,7 +145,7 @@ func (h handlers) events(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Content-Type", streamType)
 		_ = http.NewResponseController(w).Flush() // the first event may be long in coming
 		relay(r.Context(), stream, func(event *api.Event) error {
-			bePatient(w)
+			extendWriteDeadline(w)
 			return send(w, event)
 		})
 	}

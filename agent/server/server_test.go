@@ -157,7 +157,7 @@ func TestAClientThatStallsIsHungUpOn(t *testing.T) {
 			request("GET /v1/status", ""), request("DELETE /v1/jobs/a", ""), request("GET /v1/events", ""), "nonsense\r\n\r\n",
 		} {
 			conn := b.send(text)
-			time.Sleep(2*patience + time.Second)
+			time.Sleep(2*clientTimeout + time.Second)
 			if err := conn.SetDeadline(time.Time{}); !errors.Is(err, io.ErrClosedPipe) {
 				b.Errorf("after %q the connection is still open", text)
 			}

@@ -51,15 +51,15 @@ func parse[Request any](body []byte) (request Request, err error) {
 }
 
 func reply[Body any](w http.ResponseWriter, status int, body Body) {
-	bePatient(w)
+	extendWriteDeadline(w)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = write(w, body) // the client has left
 }
 
-// bePatient gives the client its time to read what is written next.
-func bePatient(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(patience))
+// extendWriteDeadline gives the client its time to read what is written next.
+func extendWriteDeadline(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
 }
 
 func write[Body any](w http.ResponseWriter, body Body) error {

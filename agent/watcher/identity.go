@@ -52,7 +52,7 @@ func (w *Watcher) identify(ctx context.Context, reader Reader) error {
 	w.onDemand.Store(instance.OnDemand)
 	w.Report(agent.Identified{Instance: instance})
 	if !sameStart {
-		w.life.Add(1)
+		w.generation.Add(1)
 	}
 	return nil
 }
@@ -85,7 +85,7 @@ func (w *Watcher) checkWake(ctx context.Context, reader Reader) {
 		// poll of the identity brings them.
 		_ = w.identify(ctx, reader)
 		w.Report(agent.Woke{})
-		w.life.Add(1)
+		w.generation.Add(1)
 	}
 }
 

@@ -27,7 +27,7 @@ func parseTarget(item cloud.Item) (hooks.Target, error) {
 	if target := hooks.Target(item.Body); target.Known() {
 		return target, nil
 	}
-	return "", nonsense(targetPath, item)
+	return "", unreadable(targetPath, item)
 }
 
 func (p *path) pollHint(ctx context.Context) {
@@ -45,7 +45,7 @@ func parseHint(item cloud.Item) (bool, error) {
 		NoticeTime string `json:"noticeTime"`
 	}
 	if json.Unmarshal([]byte(item.Body), &body) != nil || body.NoticeTime == "" {
-		return false, nonsense(hintPath, item)
+		return false, unreadable(hintPath, item)
 	}
 	return true, nil
 }
@@ -73,7 +73,7 @@ func parseMaintenance(item cloud.Item) (active []agent.ScheduledEvent, err error
 		Code, State, NotBefore, NotAfter string
 	}
 	if json.Unmarshal([]byte(item.Body), &listed) != nil {
-		return nil, nonsense(maintenancePath, item)
+		return nil, unreadable(maintenancePath, item)
 	}
 	for _, event := range listed {
 		if !strings.EqualFold(event.State, "active") {
@@ -81,7 +81,7 @@ func parseMaintenance(item cloud.Item) (active []agent.ScheduledEvent, err error
 		}
 		start, err := time.Parse(layout, event.NotBefore)
 		if err != nil {
-			return nil, nonsense(maintenancePath, item)
+			return nil, unreadable(maintenancePath, item)
 		}
 		found := agent.ScheduledEvent{Key: event.EventID + " " + event.Code + " " + event.NotBefore, Start: byOurClock(start, item)}
 		if end, err := time.Parse(layout, event.NotAfter); err == nil && end.After(start) {

@@ -62,7 +62,7 @@ func parseSpot(item cloud.Item) (spotNotice, error) {
 	}
 	err := json.Unmarshal([]byte(item.Body), &body)
 	if err != nil || (body.Action != "terminate" && body.Action != "stop" && body.Action != "hibernate") {
-		return spotNotice{}, nonsense(spotPath, item)
+		return spotNotice{}, unreadable(spotPath, item)
 	}
 	notice := spotNotice{action: body.Action}
 	if at := new(time.Time); at.UnmarshalJSON(body.Time) == nil && !at.IsZero() {
@@ -98,6 +98,6 @@ func byOurClock(t time.Time, item cloud.Item) time.Time {
 	return now.Add(t.Sub(now))
 }
 
-func nonsense(path string, item cloud.Item) error {
+func unreadable(path string, item cloud.Item) error {
 	return fmt.Errorf("read %s from IMDS: cannot make sense of %.60q", path, item.Body)
 }

@@ -56,9 +56,9 @@ type Watcher struct {
 
 	began    time.Time
 	onDemand atomic.Bool
-	// life counts identifications and wake-ups. After each, every path reports
+	// generation counts identifications and wake-ups. After each, every path reports
 	// afresh, changed or not.
-	life atomic.Int64
+	generation atomic.Int64
 
 	noting   sync.Mutex // keeps the reports of faults in their order
 	mu       sync.Mutex
@@ -136,18 +136,18 @@ type path struct {
 	name   string
 	reader Reader
 
-	life int64
-	last string // what was last reported in that life
+	generation int64
+	last       string // what was last reported in that generation
 }
 
 func (w *Watcher) path(name string) *path {
-	return &path{Watcher: w, name: name, reader: w.NewReader(), life: -1}
+	return &path{Watcher: w, name: name, reader: w.NewReader(), generation: -1}
 }
 
 // read polls the path and parses what it finds. A body that does not parse is a
 // fault like any other.
 func read[Value any](ctx context.Context, p *path, parse func(cloud.Item) (Value, error)) (value Value, news bool, err error) {
-	life := p.Watcher.life.Load()
+	generation := p.Watcher.generation.Load()
 	item, err := p.reader.Get(ctx, p.name)
 	if err == nil && item.Found {
 		value, err = parse(item)
@@ -160,7 +160,7 @@ func read[Value any](ctx context.Context, p *path, parse func(cloud.Item) (Value
 	if err != nil {
 		seen = "\x00"
 	}
-	news = life != p.life || seen != p.last
-	p.life, p.last = life, seen
+	news = generation != p.generation || seen != p.last
+	p.generation, p.last = generation, seen
 	return value, news, err
 }

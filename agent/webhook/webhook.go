@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// lasting keeps a fleet's passing hiccup out of the channel.
-	lasting = 30 * time.Second
-	// lastCall is how long queued messages may delay the daemon's exit.
-	lastCall = 2 * time.Second
+	// problemDelay keeps a fleet's passing hiccup out of the channel.
+	problemDelay = 30 * time.Second
+	// exitWait is how long queued messages may delay the daemon's exit.
+	exitWait = 2 * time.Second
 	// maxQueued is many drains' worth of messages.
 	maxQueued = 64
 )
@@ -72,7 +72,7 @@ func (s *Sender) Run(ctx context.Context) {
 	for _, t := range s.targets {
 		close(t.queue)
 	}
-	defer time.AfterFunc(lastCall, giveUp).Stop()
+	defer time.AfterFunc(exitWait, giveUp).Stop()
 	wg.Wait()
 }
 
@@ -108,7 +108,7 @@ func (s *Sender) handle(event api.Event, open map[string]*openProblem) {
 	switch event.Type {
 	case api.EventProblem:
 		if open[event.Problem.Code] == nil {
-			open[event.Problem.Code] = &openProblem{due: time.Now().Add(lasting)}
+			open[event.Problem.Code] = &openProblem{due: time.Now().Add(problemDelay)}
 		}
 		open[event.Problem.Code].event = event
 	case api.EventProblemCleared:

@@ -103,7 +103,7 @@ func TestANoticeAndADrainsEndGetPastAHungWebhookAndAnExit(t *testing.T) {
 		}})
 		c.expect(t, "0s i-1 in workers: spot notice, with 1 job running; deadline in 2m0s",
 			"0s i-1 in workers: the spot drain ended after 1m0s; jobs: 2 finished, 1 cut off; steps that failed or ran out of time: dns")
-		if took := time.Since(now); took > lastCall {
+		if took := time.Since(now); took > exitWait {
 			t.Errorf("the exit took %s", took)
 		}
 	})

@@ -10,7 +10,7 @@ import (
 )
 
 // LeaseTime is how long a message is hidden at a time. What is left of it at a
-// renewal outlasts a restart of the daemon, yet a dead host strands nothing for long.
+// renewal outlasts a restart of the daemon, yet a dead host's messages soon come back.
 const LeaseTime = time.Minute
 
 const renewEvery = LeaseTime / 3

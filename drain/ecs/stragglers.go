@@ -40,7 +40,7 @@ type stragglers struct {
 	reread   time.Time          // zero unless they are incomplete
 
 	mu      sync.Mutex
-	asked   map[string]bool // tasks for which ECS has given its last word
+	asked   map[string]bool // tasks that ECS has agreed, or refused for good, to stop
 	stopped []string
 	err     error // the last refusal
 }

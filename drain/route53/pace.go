@@ -13,7 +13,7 @@ import (
 // other host's change may come. The figures below let 200 hosts through in a minute;
 // test/sim/crowd measures them.
 const (
-	// turn is one host's share of a round.
+	// When many hosts leave at once, they take turns in rounds. turn is one host's share.
 	turn = 250 * time.Millisecond
 	// longestRound has a turn for nearly 200 hosts. It is also for a crowd of unknown size.
 	longestRound = 48 * time.Second

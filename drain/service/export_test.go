@@ -9,9 +9,9 @@ import (
 
 // SetSlowExit shortens the wait after which a step shows a problem. The test must not be parallel.
 func SetSlowExit(t *testing.T, d time.Duration) {
-	usual := slowExit
-	slowExit = d
-	t.Cleanup(func() { slowExit = usual })
+	usual := problemAfter
+	problemAfter = d
+	t.Cleanup(func() { problemAfter = usual })
 }
 
 // ForgetDeliveries drops what the daemon remembers of a step's signals, as its restart does.

@@ -113,7 +113,7 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 	found, err := st.find()
 	// The step's own signal has had all of cordon, so the usual one follows it.
 	if found && st.done.Overdue && s.Signal != 0 {
-		err = st.hurry(mainOnly)
+		err = st.sendUsualSignal(mainOnly)
 	}
 	if found && err == nil {
 		if err = st.finish(ctx); err != nil && ctx.Err() != nil && !drain.CalledOff(ctx) {

@@ -23,8 +23,8 @@ const (
 	killTimeout = time.Second
 )
 
-// slowExit is how long a wait lasts before it shows as a problem.
-var slowExit = 10 * time.Minute
+// problemAfter is how long a wait lasts before it shows as a problem.
+var problemAfter = 10 * time.Minute
 
 // pace spaces out the looks at a workload, and more so for many units, each of which
 // costs systemd work. The exit of a main process ends a pause early.
@@ -170,7 +170,7 @@ func (s *stop) finish(ctx context.Context) error {
 	}
 	s.env.Say("waiting for %s to finish", s.work)
 	slow := fmt.Errorf("has waited 10 minutes for %s to exit; if it only goes idle at the signal, give that as quiet_signal", s.work)
-	defer time.AfterFunc(slowExit, func() { s.env.Problem(slow) }).Stop()
+	defer time.AfterFunc(problemAfter, func() { s.env.Problem(slow) }).Stop()
 	err := s.await(ctx, s.env.Kill)
 	if err == nil {
 		s.env.Say("stopped %s", s.work)
@@ -207,9 +207,9 @@ const (
 	everyProcess reach = true
 )
 
-// hurry sends the usual stop signal to the processes that have not had it, without
+// sendUsualSignal sends the usual stop signal to the processes that have not had it, without
 // regard to the work they are doing.
-func (s *stop) hurry(all reach) error {
+func (s *stop) sendUsualSignal(all reach) error {
 	programs, err := s.work.programs(s.env.Kill, bool(all))
 	errs := []error{err}
 	for _, p := range programs {
@@ -234,7 +234,7 @@ func (s *stop) hurry(all reach) error {
 
 // force ends a workload whose time is up: by the usual signal, and last by SIGKILL.
 func (s *stop) force() error {
-	if err := s.hurry(everyProcess); err != nil {
+	if err := s.sendUsualSignal(everyProcess); err != nil {
 		s.env.Log.Warn("not every process could be signalled", zap.Error(err))
 	}
 	if err := s.finish(s.env.Kill); err == nil || s.env.Kill.Err() == nil || drain.CalledOff(s.env.Kill) {

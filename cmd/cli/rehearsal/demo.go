@@ -48,8 +48,8 @@ const (
 	demoWarning = 12 * time.Second
 	// demoGrace is short enough to leave the short video its time.
 	demoGrace = 2 * time.Second
-	// beat is the time to read a scene.
-	beat = 1200 * time.Millisecond
+	// readingTime is the time to read a scene.
+	readingTime = 1200 * time.Millisecond
 )
 
 // A demo is a stage with a worker on it.
@@ -139,7 +139,7 @@ func (d *demo) play(ctx context.Context) error {
 	if err := await(ctx, "the worker to start its jobs", func() bool { return d.started.Load() == 2 }); err != nil {
 		return err
 	}
-	if err := pause(ctx, beat); err != nil {
+	if err := pause(ctx, readingTime); err != nil {
 		return err
 	}
 
@@ -151,7 +151,7 @@ func (d *demo) play(ctx context.Context) error {
 	if err := d.awaitNotice(ctx, drain.Rebalance); err != nil {
 		return err
 	}
-	if err := pause(ctx, beat); err != nil {
+	if err := pause(ctx, readingTime); err != nil {
 		return err
 	}
 
@@ -178,7 +178,7 @@ func (d *demo) send(video string) { d.alias(d.queue.Send(video), video) }
 // moveOn is the last act, on the instance that Auto Scaling launched at the hint.
 func (d *demo) moveOn(ctx context.Context) (err error) {
 	d.stopDaemon()
-	if err := pause(ctx, beat); err != nil {
+	if err := pause(ctx, readingTime); err != nil {
 		return err
 	}
 	d.heading("5. The long job goes on, on the replacement")

@@ -29,9 +29,9 @@ var (
 
 const (
 	lineWidth = 79
-	// lag is how long a line is held back, so that a cause which reached the narrator
+	// reorderWindow is how long a line is held back, so that a cause which reached the narrator
 	// by a longer way is still told before its effect.
-	lag = 50 * time.Millisecond
+	reorderWindow = 50 * time.Millisecond
 )
 
 // A narrator prints what several goroutines have to say, in the order it happened.
@@ -53,7 +53,7 @@ type passage struct {
 
 func newNarrator(screen Screen) *narrator {
 	n := &narrator{Screen: screen, began: time.Now(), aliases: map[string]string{}}
-	n.timer = time.AfterFunc(time.Hour, func() { n.flush(time.Now().Add(-lag)) })
+	n.timer = time.AfterFunc(time.Hour, func() { n.flush(time.Now().Add(-reorderWindow)) })
 	return n
 }
 
@@ -64,7 +64,7 @@ func (n *narrator) add(at time.Time, text string) {
 		return
 	}
 	if n.pending = append(n.pending, passage{at, text}); len(n.pending) == 1 {
-		n.timer.Reset(lag)
+		n.timer.Reset(reorderWindow)
 	}
 }
 
@@ -79,7 +79,7 @@ func (n *narrator) flush(until time.Time) {
 	}
 	_, _ = io.WriteString(n.Out, due.String()) // a reader that left changes nothing
 	if len(n.pending) > 0 {
-		n.timer.Reset(lag)
+		n.timer.Reset(reorderWindow)
 	}
 }
 
@@ -101,7 +101,7 @@ func (n *narrator) headingAt(at time.Time, text string) {
 
 // aside prints a paragraph that explains, and is no event.
 func (n *narrator) aside(format string, args ...any) {
-	n.print(n.Palette.Paint(timeline.Dim, hang(fmt.Sprintf(format, args...), 0)) + "\n")
+	n.print(n.Palette.Paint(timeline.Dim, wrapIndented(fmt.Sprintf(format, args...), 0)) + "\n")
 }
 
 func (n *narrator) say(who voice, format string, args ...any) {
@@ -127,11 +127,11 @@ func (n *narrator) withAliases(text string) string {
 func (n *narrator) sayAt(at time.Time, who voice, text string) {
 	text = n.withAliases(text)
 	clock, name := fmt.Sprintf("%6.1fs", max(at.Sub(n.began), 0).Seconds()), fmt.Sprintf("  %-8s  ", who.name)
-	n.add(at, n.Palette.Paint(timeline.Dim, clock)+n.Palette.Paint(who.ink, name)+hang(text, len(clock+name))+"\n")
+	n.add(at, n.Palette.Paint(timeline.Dim, clock)+n.Palette.Paint(who.ink, name)+wrapIndented(text, len(clock+name))+"\n")
 }
 
-// hang wraps text that starts in a later column.
-func hang(text string, indent int) string {
+// wrapIndented wraps text that starts in a later column.
+func wrapIndented(text string, indent int) string {
 	return strings.Join(timeline.Wrap(text, lineWidth-indent), "\n"+strings.Repeat(" ", indent))
 }
 
@@ -153,5 +153,5 @@ func (n *narrator) verdict(ok bool, subject, text string) {
 		mark = n.Palette.Paint(timeline.Red, "✗")
 	}
 	label := fmt.Sprintf(" %-14s", subject)
-	n.print(mark + label + hang(text, 1+len(label)) + "\n")
+	n.print(mark + label + wrapIndented(text, 1+len(label)) + "\n")
 }

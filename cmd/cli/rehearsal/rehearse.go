@@ -38,7 +38,7 @@ func Rehearse(ctx context.Context, screen Screen, opts Options) (err error) {
 		return err
 	}
 	defer s.close()
-	cfg := hurry(opts)
+	cfg := withoutIdleWaits(opts)
 	if err := s.build(cfg); err != nil {
 		return err
 	}
@@ -58,8 +58,8 @@ func Rehearse(ctx context.Context, screen Screen, opts Options) (err error) {
 	return errors.Join(err, failedSteps(report))
 }
 
-// hurry takes out the waits that show nothing.
-func hurry(opts Options) config.Config {
+// withoutIdleWaits takes out the waits that show nothing.
+func withoutIdleWaits(opts Options) config.Config {
 	cfg := opts.Config
 	cfg.IMDS.Interval = min(cfg.IMDS.Interval, 100*time.Millisecond)
 	if opts.Notice == drain.Maintenance { // which is polled 120 times more rarely
@@ -80,7 +80,7 @@ func (s *stage) introduce(cfg config.Config, opts Options) {
 	}
 	s.print(s.Palette.Paint(timeline.Bold, "Rehearsal of a "+string(opts.Notice)+" notice") + "\n")
 	s.aside("The real daemon runs with %s, against a fake AWS on loopback. There, all that the config names exists, "+
-		"and TTLs and deregistration delays last %s; lastcall doctor checks the real ones.", with, brief)
+		"and TTLs and deregistration delays last %s; lastcall doctor checks the real ones.", with, shortDelay)
 	s.print("\n")
 }
 

@@ -13,16 +13,16 @@ import (
 	"github.com/lastcalld/lastcall/fake"
 )
 
-// brief stands in for every TTL, deregistration delay and task's stop. It is long
-// enough to show on the timeline.
-const brief = time.Second
+// shortDelay stands in for every TTL, deregistration delay and task's stop. It is
+// long enough to show on the timeline.
+const shortDelay = time.Second
 
 // build launches the instance, and gives the fake what the config's steps expect
 // to find. A bucket appears by itself, in the region that its step looks in.
 func (s *stage) build(cfg config.Config) error {
 	var group fake.GroupOptions
 	if slices.ContainsFunc(steps[*elb.Step](cfg), func(step *elb.Step) bool { return len(step.TargetGroupARNs) == 0 }) {
-		group.TargetGroups = append(group.TargetGroups, s.cloud.AddTargetGroup(fake.TargetGroupOptions{Delay: brief}))
+		group.TargetGroups = append(group.TargetGroups, s.cloud.AddTargetGroup(fake.TargetGroupOptions{Delay: shortDelay}))
 	}
 	group.NoReplacements = true
 	if err := s.launch(cfg, group); err != nil {
@@ -30,7 +30,7 @@ func (s *stage) build(cfg config.Config) error {
 	}
 	for _, step := range steps[*elb.Step](cfg) {
 		for _, arn := range step.TargetGroupARNs {
-			s.cloud.AddTargetGroup(fake.TargetGroupOptions{Name: arn, Delay: brief}).Register(s.instance.ID())
+			s.cloud.AddTargetGroup(fake.TargetGroupOptions{Name: arn, Delay: shortDelay}).Register(s.instance.ID())
 		}
 	}
 	for _, step := range steps[*sqs.Step](cfg) {
@@ -38,7 +38,7 @@ func (s *stage) build(cfg config.Config) error {
 	}
 	if found := steps[*ecs.Step](cfg); len(found) > 0 {
 		member := s.instance.JoinCluster(found[0].Cluster)
-		member.RunTask(fake.TaskOptions{Service: "web", StopTakes: brief})
+		member.RunTask(fake.TaskOptions{Service: "web", StopTakes: shortDelay})
 		member.RunTask(fake.TaskOptions{Service: "log-router", Daemon: true})
 	}
 	s.buildZones(steps[*route53.Step](cfg))
@@ -62,7 +62,7 @@ func (s *stage) buildZones(steps []*route53.Step) {
 		if !slices.Contains(values[key], entry.Value) {
 			values[key] = append(values[key], entry.Value)
 		}
-		record := fake.Record{Name: key.name, Type: key.recordType, SetIdentifier: key.id, TTL: int64(brief.Seconds()), Values: values[key]}
+		record := fake.Record{Name: key.name, Type: key.recordType, SetIdentifier: key.id, TTL: int64(shortDelay.Seconds()), Values: values[key]}
 		if key.id != "" {
 			record.Weight = new(int64(1))
 		}

@@ -33,8 +33,8 @@ type Screen struct {
 	Palette timeline.Palette
 }
 
-// patience limits the wait for what should happen at once, even on a busy machine.
-const patience = 15 * time.Second
+// waitLimit limits the wait for what should happen at once, even on a busy machine.
+const waitLimit = 15 * time.Second
 
 const socketName = "lastcall.sock"
 
@@ -169,7 +169,7 @@ func (s *stage) awaitHook(ctx context.Context) error {
 
 // await waits for something that should not take long.
 func await(ctx context.Context, what string, happened func() bool) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("waited in vain for "+what))
+	ctx, cancel := context.WithTimeoutCause(ctx, waitLimit, errors.New("waited in vain for "+what))
 	defer cancel()
 	return until(ctx, happened)
 }

@@ -113,8 +113,8 @@ func (c *command) reaped(pid int, status syscall.WaitStatus) {
 // checkpoint by the result, which must then be certain and leave nothing at work.
 func (c *command) resultMatters() bool { return c.keeper.background || len(c.spec.WatchDir) > 0 }
 
-// end frees a successful command's place ahead of its result. The holder should
-// learn of a failure before it takes more work.
+// end reports at once that a successful command is over, so that the holder can start
+// another. After a failure the holder must see the result before it takes more work.
 func (c *command) end() {
 	if c.over = time.Now(); c.status == 0 {
 		c.keeper.report(report{ID: c.id, Over: true})

@@ -28,7 +28,7 @@ import (
 // lastcall by name spares the process that cleans up after it.
 const name = "job-keeper"
 
-// recheck is the pace of waits that the kernel has no event for.
+// recheck is how often the keeper polls for what the kernel has no event for.
 const recheck = 20 * time.Millisecond
 
 // Main runs the keeper and exits, if this process was started as one. A program
