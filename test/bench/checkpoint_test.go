@@ -81,9 +81,11 @@ func (shape checkpointShape) measure(t *testing.T) {
 		record(row{measure: "Store it again, a tenth of the files changed", unit: seconds, ours: c.again.median(),
 			peers: []figure{{first, c.store.median()}}, lead: lead{first, 5}})
 	}
-	if shape.files > 1 {
-		record(row{measure: "Peak RSS of those", unit: mebibytes, ours: c.rss.quantile(1), atMost: new(256.0 * (1 << 20))})
+	rss := row{measure: "Peak RSS of those", unit: mebibytes, ours: c.rss.quantile(1)}
+	if shape.lead > 0 { // the other shapes are timed, and have no targets
+		rss.atMost = new(256.0 * (1 << 20))
 	}
+	record(rss)
 }
 
 // round has both tools store the same folder, and then restore it.
