@@ -51,7 +51,7 @@ SIGTERM, SIGHUP, SIGQUIT or Ctrl-C stops receiving, and lets the work in hand fi
 	}
 	cmd.Flags().StringVar(&consumer.QueueURL, "queue", "", "the queue's `URL` (required)")
 	cmd.Flags().IntVar(&consumer.Concurrency, "concurrency", 1, "work on up to `N` messages at once")
-	cmd.Flags().DurationVar(&consumer.Poll, "poll", consume.MaxPoll, "let one receive wait up to `D`, which a drain waits out")
+	cmd.Flags().DurationVar(&consumer.Poll, "poll", consume.MaxPoll, "wait up to `D` for messages in one poll; a drain waits for that poll to end")
 	_ = cmd.MarkFlagRequired("queue")
 
 	return withClient(cmd, func(cmd *cobra.Command, client *api.Client, args []string) (err error) {

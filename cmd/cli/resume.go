@@ -12,7 +12,7 @@ func newResume() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "resume",
 		GroupID: groupOperate,
-		Short:   "Undo a manual drain, and return to service",
+		Short:   "End a manual drain or a pause, and return to service",
 		Long: `End a manual drain or a pause, and return to service. What the drain's steps took away
 is restored in the background. It is refused after a Spot or lifecycle notice, and once
 the instance has asked to be terminated. Needs root.`,
