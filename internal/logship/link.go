@@ -138,7 +138,7 @@ func (l *link) learn(size, loadBefore int64, took time.Duration, arrived bool) {
 
 // A watchedReader knows when it was last read.
 type watchedReader struct {
-	body  io.ReadSeeker
+	body  *bytes.Reader
 	began time.Time
 	read  atomic.Int64 // the time since began
 }
@@ -147,6 +147,10 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	r.read.Store(int64(time.Since(r.began)))
 	return r.body.Read(p)
 }
+
+// WriteTo spares the checksums a copy of the body. The HTTP transport does not use it,
+// as it reads through a limit.
+func (r *watchedReader) WriteTo(w io.Writer) (int64, error) { return r.body.WriteTo(w) }
 
 func (r *watchedReader) Seek(offset int64, whence int) (int64, error) {
 	return r.body.Seek(offset, whence)
