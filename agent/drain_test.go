@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/drain/sqs"
@@ -172,18 +173,53 @@ func TestAssignedJobIsGrantedUntilStopBegins(t *testing.T) {
 	})
 }
 
+// queue adds one that holds a message, and the step that lets jobs carry it.
+func (s *story) queue() *fake.Queue {
+	queue, step := s.cloud.AddQueue(fake.QueueOptions{}), sqs.Type.New().(*sqs.Step)
+	step.QueueURL = queue.URL()
+	s.Config.Steps = append(s.Config.Steps, drain.Spec{Name: "sqs", Type: sqs.Type, Phase: drain.Cordon, Step: step})
+	queue.Send("encode")
+	return queue
+}
+
+func receive(queue *fake.Queue) *api.Message {
+	message, _ := queue.Receive()
+	return &api.Message{QueueURL: queue.URL(), ReceiptHandle: message.Handle}
+}
+
+func TestOnlyAnUnfinishedJobsMessageGoesBackAtOnce(t *testing.T) {
+	for outcome, visible := range map[api.Outcome]int{api.JobFinished: 0, api.JobFailed: 0, api.JobHandedBack: 1, api.JobCutOff: 1} {
+		t.Run(string(outcome), func(t *testing.T) {
+			tell(t, func(s *story) {
+				queue := s.queue()
+				s.start()
+				s.run(&sim.Job{Length: time.Second, Request: api.JobRequest{SQS: receive(queue)}, End: api.JobEnd{Outcome: outcome}})
+				s.pass(5 * time.Second)
+				s.expect(queue.Counts().Visible == visible, "a failure to wait out its timeout, and unfinished work not to")
+			})
+		})
+	}
+}
+
+func TestHookWaitsForTheMessageOfAJobThatOutlastedTheDrain(t *testing.T) {
+	tell(t, func(s *story) {
+		s.Config.Drain.MaxWait = 2 * time.Minute
+		queue := s.queue()
+		s.start()
+		_, _, err := s.Daemon().StartJob(s.Context(), 0, agent.Origin{}, "saving", api.JobRequest{Hold: true, Grace: api.Duration(time.Minute), SQS: receive(queue)})
+		s.expect(err == nil, "a grant")
+		s.cloud.Inject(fake.Fault{On: "sqs", Kind: fake.Delay, Delay: 3 * time.Second})
+		s.ForceTerminate()
+		s.until(3*time.Minute, "the hook to be completed", s.hookCompleted)
+		s.expect(queue.Counts().Visible == 1, "the message to be back first")
+	})
+}
+
 func TestMessageIsKeptWhileItsJobRunsAndReturnedIfItIsCutOff(t *testing.T) {
 	tell(t, func(s *story) {
-		queue := s.cloud.AddQueue(fake.QueueOptions{})
-		step := sqs.Type.New().(*sqs.Step)
-		step.QueueURL = queue.URL()
-		s.Config.Steps = []drain.Spec{{Name: "sqs", Type: sqs.Type, Phase: drain.Cordon, Step: step}}
+		queue := s.queue()
 		s.start()
-		work := func() *sim.Job {
-			message, _ := queue.Receive()
-			return s.run(&sim.Job{Length: forever, Request: api.JobRequest{SQS: &api.Message{QueueURL: queue.URL(), ReceiptHandle: message.Handle}}})
-		}
-		queue.Send("encode")
+		work := func() *sim.Job { return s.run(&sim.Job{Length: forever, Request: api.JobRequest{SQS: receive(queue)}}) }
 		work().Kill()
 		s.pass(0)
 		s.expect(queue.Counts().Visible == 1, "a dead holder's message to go back")

@@ -30,6 +30,28 @@ func TestFlagThatSomeoneClearedIsSetAgain(t *testing.T) {
 	})
 }
 
+func TestFlagFoundAtTheStartIsNotTrustedForLong(t *testing.T) {
+	tellIn(t, fake.GroupOptions{ProtectNew: true}, func(s *story) {
+		s.start()
+		s.pass(70 * time.Second)
+		s.SetProtected(false)
+		s.expectWorking(s.job(time.Hour))
+		s.expectProtected(true)
+	})
+}
+
+func TestLookUpFromBeforeOurCallSaysNothingOfTheFlag(t *testing.T) {
+	tell(t, func(s *story) {
+		s.start()
+		s.pass(5 * time.Second)
+		s.cloud.Inject(fake.Fault{On: describe, Kind: fake.DelayAnswer, Delay: 3 * time.Second})
+		s.until(reread, "a re-read", func() bool { return s.Count(describe) == 2 })
+		s.job(time.Hour)
+		s.pass(10 * time.Second)
+		s.expect(s.published(api.EventProtection) == 1 && s.Count(setProtection) == 1, "one call, and no doubt of it")
+	})
+}
+
 func TestFlagThatSomeoneSetOnAnIdleInstanceIsClearedOnceItIsOurs(t *testing.T) {
 	tell(t, func(s *story) {
 		s.slowPolls()
@@ -147,7 +169,7 @@ func TestRootVolumeReplacementIsADrain(t *testing.T) {
 		s.expectState(api.Drained)
 
 		s.PowerOff()
-		s.Disk.Erase()
+		s.Disk.Replace()
 		s.pass(time.Minute)
 		s.start()
 		s.expect(s.job(0).Result().Grant.Protected && len(logs.Runs()) == 1, "service from the new disk")

@@ -121,9 +121,10 @@ func TestCallThatOutlivesItsDaemonIsSetRightWithinAMinute(t *testing.T) {
 
 func TestHoldersGetTheirTimeToReconnectAfterAnyStart(t *testing.T) {
 	tellEach(t, usual, map[string]func(s *story, beforeTheJob sim.Image){
-		"the state is deleted":      func(s *story, _ sim.Image) { s.Disk.Erase() },
-		"it is cut short at a line": func(s *story, beforeTheJob sim.Image) { s.Disk.Load(beforeTheJob) },
-		"it is damaged":             func(s *story, _ sim.Image) { s.Disk.Damage() },
+		"the state is deleted":        func(s *story, _ sim.Image) { s.Disk.Erase() },
+		"it is cut short at a line":   func(s *story, beforeTheJob sim.Image) { s.Disk.Load(beforeTheJob) },
+		"the whole folder is deleted": func(s *story, _ sim.Image) { s.Disk.Replace() },
+		"it is damaged":               func(s *story, _ sim.Image) { s.Disk.Damage() },
 	}, func(s *story, lose func(*story, sim.Image)) {
 		s.slowPolls()
 		s.start()

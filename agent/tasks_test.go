@@ -241,3 +241,53 @@ func TestQuietWorkerHoldsCordonUntilItsCutoffAndIsThenStopped(t *testing.T) {
 		s.expect(unmount.Runs()[0].Completed && !unmount.Runs()[0].Started.Before(worker.Runs()[0].Ended), "the next step to follow it")
 	})
 }
+
+// An unheeded step cannot tell its worker to go quiet, but can stop it.
+type unheeded struct{ sim.Quieter }
+
+func (unheeded) Quiet(context.Context, *drain.Env) (bool, error) {
+	return false, errors.New("no such unit")
+}
+
+func TestWorkerThatCouldNotBeQuietedIsStoppedAndItsStepFails(t *testing.T) {
+	tell(t, func(s *story) {
+		worker := unheeded{sim.Quieter{Step: &sim.Step{}}}
+		s.ownStep("worker", drain.Cordon, worker)
+		s.start()
+		s.drain(api.DrainRequest{})
+		s.pass(5 * time.Second)
+		said := s.stepReport("worker")
+		s.expect(len(worker.Runs()) == 1 && said.Status == api.StepFailed && strings.Contains(said.Error, "no such unit"), "a stop, and the cause in the report")
+	})
+}
+
+func TestQuietWorkerIsRestartedOnlyWhenItsJobHasEnded(t *testing.T) {
+	tell(t, func(s *story) {
+		worker := sim.Quieter{Step: &sim.Step{}}
+		s.ownStep("worker", drain.Cordon, worker)
+		s.start()
+		job := s.job(2 * time.Minute)
+		s.drain(api.DrainRequest{})
+		s.resume()
+		s.pass(time.Minute)
+		s.expect(worker.Taken(), "no restart under the job")
+		job.Wait()
+		s.until(5*time.Second, "the restore", func() bool { return !worker.Taken() })
+	})
+}
+
+func TestRestoresWaitAMomentForAStepThatWasCalledOff(t *testing.T) {
+	tell(t, func(s *story) {
+		dns := s.step("dns", drain.Cordon, &sim.Step{})
+		s.plainStep("web", drain.Stop, func(context.Context, *drain.Env) error {
+			time.Sleep(5 * time.Second) // it may be making its change yet
+			return nil
+		})
+		s.start()
+		s.drain(api.DrainRequest{})
+		s.resume()
+		s.pass(4 * time.Second)
+		s.expect(dns.Taken(), "no traffic while the step runs")
+		s.until(3*time.Second, "the restore", func() bool { return !dns.Taken() })
+	})
+}

@@ -104,6 +104,13 @@ func (d *Disk) Damage() { d.Load(Image{damaged: true}) }
 // Erase deletes the state file.
 func (d *Disk) Erase() { d.Load(Image{}) }
 
+// Replace leaves nothing at all, as a new root volume does.
+func (d *Disk) Replace() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.saved, d.unsaved, d.protecting = Image{}, nil, ""
+}
+
 // Image returns what a crash at this moment would leave.
 func (d *Disk) Image() Image {
 	d.mu.Lock()

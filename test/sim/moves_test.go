@@ -22,7 +22,7 @@ func (w *world) make(m move) {
 			}
 		}
 	case "restart":
-		w.restart(m.Length, w.Stop, map[string]func(){"erased": w.Disk.Erase, "damaged": w.Disk.Damage}[m.Manner])
+		w.restart(m.Length, w.Stop, map[string]func(){"erased": w.Disk.Erase, "damaged": w.Disk.Damage, "replaced": w.replaceDisk}[m.Manner])
 	case "reboot":
 		w.restart(20*time.Second, w.PowerOff, nil)
 	case "fill disk":
@@ -141,6 +141,11 @@ func (w *world) restart(downtime time.Duration, stop, lose func()) {
 	time.Sleep(downtime)
 	w.Start()
 	w.locked(func() { w.downtime[len(w.downtime)-1].to = time.Now() })
+}
+
+func (w *world) replaceDisk() {
+	w.Disk.Replace()
+	w.replaced = true
 }
 
 func (w *world) fillDisk(length time.Duration) {

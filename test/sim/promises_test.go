@@ -280,8 +280,8 @@ func (w *world) restored() bool {
 }
 
 func (w *world) released() bool {
-	// Without its state, the daemon cannot tell its own flag from the group's.
-	owned := w.Mode == config.ModeAlways || (w.Count("SetInstanceProtection") > 0 && !(w.ProtectNew && w.forgotSince(time.Time{})))
+	// On a new disk, the daemon cannot tell its own flag from someone else's.
+	owned := w.Mode == config.ModeAlways || (w.Count("SetInstanceProtection") > 0 && !w.replaced)
 	return !owned || !w.Protected()
 }
 

@@ -111,7 +111,7 @@ var moves = rapid.Custom(func(t *rapid.T) move {
 		m.Manner = oneOf(t, "manner", "held", "stubborn", "ttl", "assigned", "message")
 	case "restart":
 		m.Length = seconds(0, 1, 15, 150).Draw(t, "downtime")
-		m.Manner = oneOf(t, "state", "", "", "", "erased", "damaged")
+		m.Manner = oneOf(t, "state", "", "", "", "erased", "damaged", "replaced")
 	case "probed work":
 		m.Length = seconds(30, 2, 200).Draw(t, "length")
 	case "fill disk":

@@ -35,6 +35,7 @@ type world struct {
 	worker *worker // nil unless the schedule has one
 
 	pending     sync.WaitGroup // what the moves have left to happen
+	replaced    bool           // the disk
 	maintenance []*fake.Maintenance
 	newDisk     chan struct{} // the root volume has been replaced, and the reboot is due
 
@@ -153,7 +154,7 @@ func (w *world) sleep(d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-w.newDisk:
-		w.restart(20*time.Second, w.PowerOff, w.Disk.Erase)
+		w.restart(20*time.Second, w.PowerOff, w.replaceDisk)
 	}
 }
 
