@@ -66,7 +66,7 @@ func (w *world) hindered(action fake.Action) (excused bool) {
 		_, blurred := within(all, action.Opened)
 		excused = lost > w.Hook.Heartbeat/3 || (blurred && time.Since(action.Opened) == w.Hook.Global)
 		// Without the state, a return to the warm pool looks like a launch into it.
-		unheralded := w.unheralded || (w.WarmPool && !w.forgot.Before(w.departed))
+		unheralded := w.unheralded || (w.WarmPool && !w.forgot.IsZero())
 		excused = excused || (unheralded && (w.Hook.Heartbeat < reread || blurred || w.throttled()))
 	})
 	return excused

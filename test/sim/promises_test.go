@@ -104,7 +104,7 @@ func (w *world) daemonSaid(event api.Event) {
 	if event.Type == api.EventPhase && event.Phase == drain.Stop {
 		w.require(2, !w.probedWorkGoesOn(), "the stop phase began under work that a probe shows")
 	}
-	if event.Type == api.EventState && event.State == api.Paused && w.schedule.Rebalance == config.RebalanceAuto {
+	if event.Type == api.EventState && event.State == api.Paused && w.Config.Rebalance.Action == config.RebalanceAuto {
 		var spare bool
 		w.locked(func() { spare = w.spare })
 		w.require(6, spare || w.State().Lifecycle != fake.InService, "jobs were paused for a replacement that does not exist")
