@@ -30,6 +30,9 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	defer timer.Stop()
 	select {
 	case <-timer.C:
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			<-ctx.Done() // its own timer is about to fire, and there is no time for another attempt
+		}
 		return ctx.Err() == nil
 	case <-ctx.Done():
 		return false
