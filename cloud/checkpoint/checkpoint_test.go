@@ -219,15 +219,15 @@ func TestAChangeThroughMappedMemoryIsStored(t *testing.T) {
 func TestAFileThatMayBeHalfWrittenIsNotStored(t *testing.T) {
 	simulate(t, func(s *site) {
 		folder := s.restore()
-		file, err := os.OpenFile(s.write(folder, "one"), os.O_WRONLY, 0)
+		closing, err := os.OpenFile(s.write(folder, "one"), os.O_WRONLY, 0)
 		s.must(err)
-		time.AfterFunc(time.Second, func() { file.Close() })
+		time.AfterFunc(time.Second, func() { closing.Close() })
 		if !folder.LeaveWhenIdle(s.Context()) {
 			s.Fatal(s.log.String())
 		}
 
 		folder = s.restore()
-		file, err = os.OpenFile(s.write(folder, "tw"), os.O_WRONLY, 0)
+		file, err := os.OpenFile(s.write(folder, "tw"), os.O_WRONLY, 0)
 		s.must(err)
 		defer file.Close()
 		if folder.LeaveWhenIdle(s.Context()) {

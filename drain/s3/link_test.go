@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,15 +15,15 @@ import (
 
 // stored adds up the uploads that arrive from now on.
 func (r *rig) stored() func() int64 {
-	var total int64
+	var total atomic.Int64
 	r.cloud.Observe(func(e fake.Event) {
 		if _, size, ok := strings.Cut(e.Text, " ("); ok && e.Kind == fake.ObjectChanged {
 			var n int64
 			_, _ = fmt.Sscan(size, &n)
-			total += n
+			total.Add(n)
 		}
 	})
-	return func() int64 { return total }
+	return total.Load
 }
 
 func noise(size int) string {

@@ -26,12 +26,12 @@ func measureProbes(t *testing.T) {
 		must(t, idler.Start())
 		defer func() { _ = idler.Process.Kill(); _ = idler.Wait() }()
 	}
-	config := "busy:\n"
+	config := []byte("busy:\n")
 	for i := range 10 {
-		config += fmt.Sprintf("  - {process: '(^|/)[Ww]orker-%d\\b.*--job'}\n", i)
+		config = fmt.Appendf(config, "  - {process: '(^|/)[Ww]orker-%d\\b.*--job'}\n", i)
 	}
 	r := rig.New(t)
-	r.WriteFile("config.yaml", config)
+	r.WriteFile("config.yaml", string(config))
 	r.StartDaemon()
 	r.WaitState(api.Serving)
 	time.Sleep(3 * time.Second)

@@ -42,7 +42,7 @@ func TestDrainsAreReadBackAfterTheInstanceHasGone(t *testing.T) {
 	r.MustRun("drain", "--wait")
 	r.MustRun("resume")
 	r.WaitState(api.Serving)
-	appendLine(t, r, "logs/app.log", "two \x1b]0;title\a\r")
+	logLine(t, r, "two \x1b]0;title\a\r")
 	r.ShowSpotNotice(fake.SpotTerminate, fake.SpotWarning)
 	r.WaitState(api.Drained)
 	r.StopDaemon()

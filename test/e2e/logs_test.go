@@ -26,9 +26,9 @@ func storedReport(t *testing.T, bucket *fake.Bucket) (report api.Report) {
 	return report
 }
 
-func appendLine(t *testing.T, r *rig.Rig, name, line string) {
+func logLine(t *testing.T, r *rig.Rig, line string) {
 	t.Helper()
-	file, err := os.OpenFile(r.Path(name), os.O_WRONLY|os.O_APPEND, 0)
+	file, err := os.OpenFile(r.Path("logs/app.log"), os.O_WRONLY|os.O_APPEND, 0)
 	if err == nil {
 		defer file.Close()
 		_, err = fmt.Fprintln(file, line)
@@ -50,13 +50,13 @@ func TestAnIdleInstanceShipsItsLogsUntilItIsGone(t *testing.T) {
 	r.WaitState(api.Drained)
 
 	allShipped := func() bool { return shipped(t, bucket, r.Path("logs/app.log")) == r.ReadFile("logs/app.log") }
-	appendLine(t, r, "logs/app.log", "after the drain")
+	logLine(t, r, "after the drain")
 	r.Eventually("a line from after the drain is shipped", allShipped)
 	r.RestartDaemon()
-	appendLine(t, r, "logs/app.log", "after a restart")
+	logLine(t, r, "after a restart")
 	r.Eventually("a line from after a restart is shipped", allShipped)
 
-	appendLine(t, r, "logs/app.log", "last words")
+	logLine(t, r, "last words")
 	if _, err := r.API.Drain(t.Context(), api.DrainRequest{Reason: "shutdown"}); err != nil {
 		t.Fatal(err)
 	}
