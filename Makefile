@@ -2,6 +2,8 @@
 
 export CGO_ENABLED = 0
 EXAMPLE := examples/custom-step
+# Tests of the real binary mostly wait, so more of them than there are cores can run at once.
+SIDE_BY_SIDE := -parallel 6
 
 .PHONY: build size demo test test-example race lint tidy soak bench bench-fleet clean help
 
@@ -16,14 +18,14 @@ demo: build ## Drain a fake instance, start to finish
 
 # The cache knows nothing of the binary that the tests drive.
 test: build ## Run the tests; they need neither root nor AWS
-	LASTCALL_TEST_BINARY=$(CURDIR)/bin/lastcall go test -count=1 $(TESTFLAGS) ./...
+	LASTCALL_TEST_BINARY=$(CURDIR)/bin/lastcall go test -count=1 $(SIDE_BY_SIDE) $(TESTFLAGS) ./...
 
 test-example: ## Build and test the module that adds a step of its own
 	cd $(EXAMPLE) && LASTCALL_TEST_BINARY= go test -count=1 $(TESTFLAGS) ./...
 
 race: ## Run the tests, and the binary that they drive, under the race detector (needs a C compiler)
 	CGO_ENABLED=1 go build -race -o bin/race/lastcall ./cmd/lastcall
-	CGO_ENABLED=1 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(TESTFLAGS) ./...
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(SIDE_BY_SIDE) $(TESTFLAGS) ./...
 
 lint: ## Check go.mod, and run golangci-lint
 	go mod tidy -diff
