@@ -58,7 +58,7 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.resume(found.Jobs)
 	}
 	if found.Protecting == instance.ID {
-		m.state.Claim = ClaimSet
+		m.state.Claim = cmp.Or(m.state.Claim, ClaimSet)
 	}
 	if m.state.Claim == ClaimSet && (found.State == nil || found.State.Boot == m.boot) { // a call may have been in flight
 		m.protection.lateOnUntil, m.protection.lateOffUntil = m.now().Add(lateArrival), m.now().Add(lateArrival)

@@ -148,7 +148,7 @@ type Entry struct {
 type Found struct {
 	State *State // nil on a first start
 	Jobs  []Job
-	// Protecting names the instance whose claim was last ClaimSet. It is kept apart from the
+	// Protecting names the instance whose flag the daemon has claimed. It is kept apart from the
 	// state, and so outlasts a full disk and a deleted file.
 	Protecting string
 	// Lost says why something that was saved, or should have been, may be missing.

@@ -34,7 +34,7 @@ const (
 	fileName = "state.jsonl"
 	// temporary starts the name of every temporary file, renameio's too.
 	temporary = "." + fileName
-	// protectingMark, with the instance's id, exists while the daemon may have set protection.
+	// protectingMark, with the instance's id, exists once the daemon owns the scale-in flag.
 	protectingMark = "protecting-"
 	// behindMark exists while a job with a ttl could not be saved. Other jobs come back by themselves.
 	behindMark = "jobs-not-saved"
@@ -115,7 +115,7 @@ func tryWriting(dir string) error {
 // Save stores a change. After a failure nothing is missing once a later Save, even
 // of no change, has worked.
 func (s *Store) Save(change agent.Save) error {
-	if state := change.State; state != nil && state.Claim == agent.ClaimSet {
+	if state := change.State; state != nil && state.Claim != agent.Unclaimed {
 		s.markProtecting(state.Instance.ID)
 	} else if state != nil {
 		s.markProtecting("")

@@ -240,8 +240,8 @@ func TestMarksOutlastAFullDiskAndADeletedFile(t *testing.T) {
 	if _ = os.Remove(filepath.Join(dir, fileName)); Read(dir).Protecting != "i-1" {
 		t.Error("the claim went with the file")
 	}
-	state.Claim = agent.ClaimOwned
+	state = &agent.State{Instance: cloud.Instance{ID: "i-2"}}
 	if found := save(agent.Save{State: state}, false); found.Protecting != "" || found.Lost != nil {
-		t.Errorf("after the release: %+v", found)
+		t.Errorf("on another instance: %+v", found)
 	}
 }

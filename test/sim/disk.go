@@ -40,7 +40,7 @@ func (d *Disk) Save(change agent.Save) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if state := change.State; state != nil {
-		if d.protecting = ""; state.Claim == agent.ClaimSet {
+		if d.protecting = ""; state.Claim != agent.Unclaimed {
 			d.protecting = state.Instance.ID
 		}
 	}
