@@ -27,11 +27,11 @@ type departure struct {
 }
 
 func (m *Machine) depart(target hooks.Target) {
-	w := &m.whereabouts
-	announced := w.shown.Like(target) && w.missingSince.IsZero() && !w.doubts(unwatched) && !target.Like(m.lastDeparture())
+	w, before := &m.whereabouts, m.lastDeparture()
+	announced := w.shown.Like(target) && w.missingSince.IsZero() && !w.doubts(unwatched) && !target.Like(before)
 	m.state.Departure = &Departure{Target: target, Closed: m.now(), Late: !announced}
 	m.departure = departure{heartbeat: call{busy: m.departure.heartbeat.busy}, completion: call{busy: m.departure.completion.busy}}
-	if w.doubts(unwatched) && !w.shown.Like(target) {
+	if !w.shown.Like(target) || target.Like(before) { // the API has found it
 		m.awaitUnknownHolders()
 	}
 	// The hook's timeouts may have been changed. If they cannot be read now, those

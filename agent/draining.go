@@ -16,7 +16,9 @@ func (m *Machine) notify(reason drain.Reason, deadline time.Time) {
 		m.probes.idleFrom = 0
 		m.leaveService()
 	}
-	if m.whereabouts.polled.IsZero() { // the notice is older than this process
+	// A notice may be older than this process if it comes with the first round of polls, or
+	// from a path that is polled only afterwards.
+	if m.whereabouts.polled.IsZero() || reason == drain.Maintenance || reason == drain.Rebalance {
 		m.awaitUnknownHolders()
 	}
 	d := m.state.Drain

@@ -209,3 +209,18 @@ func TestOvertimeIsNotTakenBackByANewNotice(t *testing.T) {
 		s.expect(len(flush.Runs()) > 0 && flush.Runs()[0].Completed, "the flush to have its time")
 	})
 }
+
+func TestHolderReconnectsIntoAMaintenanceDrainThatWasForgotten(t *testing.T) {
+	tell(t, func(s *story) {
+		s.start()
+		beforeTheJob := s.Disk.Image()
+		job := s.job(5 * time.Minute)
+		s.ScheduleMaintenance("system-reboot", 10*time.Minute)
+		s.Stop()
+		s.pass(time.Second + 50*time.Millisecond)
+		s.Disk.Load(beforeTheJob)
+		s.start()
+		s.pass(5 * time.Minute)
+		s.expectFate(job, sim.Finished)
+	})
+}
