@@ -136,3 +136,16 @@ func TestAbandonedTerminationLeavesNoProblem(t *testing.T) {
 		s.until(5*time.Second, "the problem to clear", func() bool { return s.problem("termination") == "" })
 	})
 }
+
+func TestLaterTriesDoNotKeepAnOverdueSpotNoticeStanding(t *testing.T) {
+	tell(t, func(s *story) {
+		s.step("broken", drain.Stop, &sim.Step{Fails: errors.New("no")})
+		s.start()
+		s.spot(30 * time.Second)
+		s.pass(4 * time.Minute)
+		s.drain(api.DrainRequest{})
+		s.pass(2 * time.Minute)
+		s.resume()
+		s.expectState(api.Serving)
+	})
+}

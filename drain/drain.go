@@ -136,16 +136,16 @@ func (d *Drain) oweAgain(now time.Time, chosen func(*step) bool) {
 func (d *Drain) reopen(now time.Time) {
 	for i := range d.Notices {
 		switch notice := &d.Notices[i]; {
-		case !notice.Lapsed.IsZero():
-		case notice.Reason == Spot || notice.Reason == Shutdown:
-			notice.Deadline = Workable(notice.Deadline, now)
+		case !notice.Lapsed.IsZero(), notice.Reason == Spot, notice.Reason == Shutdown:
 		case !notice.Deadline.After(now) || (notice.Reason == Manual && notice.Seen.Before(now)):
 			notice.Deadline = time.Time{}
 		}
 	}
 	d.Ended, d.Deadline, d.HadJobs = time.Time{}, time.Time{}, false
 	d.backTo(d.Phase())
-	d.replan(now)
+	if d.replan(now); !d.Deadline.IsZero() {
+		d.Deadline = Workable(d.Deadline, now)
+	}
 }
 
 // goBack returns to the first phase that still has time, so that late steps keep their
