@@ -225,6 +225,7 @@ func (m *Machine) heartbeatAnswered(err error) {
 	if c := &m.departure.heartbeat; !m.leaving() && !c.sent.IsZero() { // for lookForOurHook
 		if m.answered(c, err, true); err == nil {
 			m.depart(m.state.Target)
+			m.state.Departure.Late = true
 			m.hooksOpened()
 		}
 	} else if m.hookAnswered(c, err) {

@@ -26,6 +26,9 @@ func (m *Machine) notify(reason drain.Reason, deadline time.Time) {
 	if !d.Notify(reason, deadline, m.now()) {
 		return
 	}
+	if first {
+		d.InBoot(m.boot, m.now())
+	}
 	if d.Ended.IsZero() {
 		deadline = d.Deadline // an earlier notice's may come first
 	}
@@ -53,7 +56,7 @@ func (m *Machine) advanceDrain() {
 	if m.drainInDoubt() && len(m.tasks.running) == 0 {
 		return
 	}
-	if m.place() != api.PlacePooled || m.goesSoon() {
+	if m.place() != api.PlacePooled { // there, only a new notice makes anything owed
 		d.InBoot(m.boot, m.now())
 	}
 	d.Group, d.Zone, d.InstanceType = m.state.Instance.Group, m.state.Instance.Zone, m.state.Instance.Type
@@ -100,9 +103,6 @@ func (m *Machine) returnToService() {
 		d.CallOff(m.now())
 		m.state.LastReport, m.state.Drain, m.state.Termination = &d.Report, nil, nil
 		clear(m.tasks.retries)
-		for _, j := range m.jobs.byID {
-			j.killAt = time.Time{} // one that was told to stop may not have, and its holder knows
-		}
 		m.jobs.stopsPlanned, m.jobs.nextStop = drain.Slot{}, time.Time{}
 	}
 }

@@ -61,7 +61,7 @@ func (m *Machine) stopJobs(d *drain.Drain) {
 			switch stop := j.stopTime(slot); {
 			case m.ahead(stop):
 				m.jobs.nextStop = when.Earliest(m.jobs.nextStop, stop)
-			case !stop.IsZero() && (j.killAt.IsZero() || slot.Kill.Before(j.killAt)):
+			case !stop.IsZero() && (j.killAt.Before(d.Started) || slot.Kill.Before(j.killAt)):
 				m.stopJob(j, slot.Kill)
 			}
 		}

@@ -149,3 +149,16 @@ func TestLaterTriesDoNotKeepAnOverdueSpotNoticeStanding(t *testing.T) {
 		s.expectState(api.Serving)
 	})
 }
+
+func TestJobThatWasToldToStopIsCutOffAlthoughTheDrainIsCalledOff(t *testing.T) {
+	tell(t, func(s *story) {
+		s.start()
+		job := s.run(&sim.Job{Length: forever, Stubborn: true})
+		s.drain(api.DrainRequest{Within: api.Duration(2 * time.Minute)})
+		s.pass(101 * time.Second)
+		s.resume()
+		job.Wait()
+		s.pass(0)
+		s.expect(s.eventsOf(api.EventJobEnded)[0].Outcome == api.JobCutOff, "the job to count as cut off")
+	})
+}

@@ -38,7 +38,9 @@ func (m *Machine) readinessKind() ProbeKind {
 // advanceReadiness makes the instance ready once its workload is back, and a look since then
 // has found each probe true. It stays so until it leaves service.
 func (m *Machine) advanceReadiness() {
-	entering := !m.state.Ready && m.state.Drain == nil && m.place() != api.PlacePooled && m.restored(stopsWorkload)
+	// The saved state, which may have a drain, is known by the time that clients are let in.
+	entering := !m.state.Ready && !m.jobs.admittingSince.IsZero() &&
+		m.state.Drain == nil && m.place() != api.PlacePooled && m.restored(stopsWorkload)
 	m.probes.requireFreshLooks(entering, &m.probes.readyFrom)
 	if entering && len(m.notReady()) == 0 {
 		if m.state.Ready = true; len(m.cfg.Ready) > 0 {

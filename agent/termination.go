@@ -31,7 +31,7 @@ func (m *Machine) advanceTermination() {
 		m.fault(problemTermination, nil)
 		return
 	}
-	if wanted == nil || wanted.Accepted || !m.finished() || m.termination.busy {
+	if wanted == nil || wanted.Accepted || !m.finished() || m.leaving() || m.termination.busy {
 		return
 	}
 	wanted.FirstTried = cmp.Or(wanted.FirstTried, m.now())

@@ -88,8 +88,8 @@ func (w *world) judgeAccount(event api.Event) {
 	case api.EventJobEnded:
 		if event.Outcome == api.JobFinished {
 			w.locked(func() { w.finished = append(w.finished, event.Time) })
-			// These holders name no outcome, so only the state knows that one was told to stop.
-			forgotten := w.fate(event.Job) == sim.Stopped && w.forgotSince(event.Time.Add(-time.Minute))
+			// These holders name no outcome, so only the daemon knows that one was told to stop.
+			forgotten := w.fate(event.Job) == sim.Stopped && w.disturbedSince(event.Time.Add(-time.Minute))
 			w.require(2, w.fate(event.Job) == sim.Finished || event.Job == "probe:work" || forgotten, "a job that did not finish was called finished")
 		}
 	case api.EventDrained:
