@@ -152,6 +152,11 @@ func (w *world) cloudDid(event fake.Event) {
 			exposed := w.atWork(func(r sim.Result) bool { return r.Grant.Protected })
 			w.require(1, len(exposed) == 0, "protection was cleared under a job")
 		}
+	case fake.HookOpened:
+		if ours && w.Hook.Global > 0 { // load balancers can put this off, and the true deadline with it
+			w.raise(drain.Lifecycle, w.Hook.Global-w.Hook.Heartbeat)
+			w.raise(drain.Lifecycle, w.Hook.Global)
+		}
 	case fake.HookHeartbeat:
 		w.require(3, ours, "somebody else's hook got a heartbeat")
 	case fake.HookCompleted:
