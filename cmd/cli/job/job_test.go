@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -86,7 +87,8 @@ func (x exchange) send(lines ...any) exchange {
 
 func (p *puppet) grant() exchange {
 	p.t.Helper()
-	return p.expect(http.MethodPut).reply("200 OK", api.Grant{Type: api.EventGranted, ID: "a"})
+	// The id names the notice file, which tests that run side by side must not share.
+	return p.expect(http.MethodPut).reply("200 OK", api.Grant{Type: api.EventGranted, ID: fmt.Sprintf("a-%p", p)})
 }
 
 func (p *puppet) start() (j *Job, hold exchange) {
