@@ -32,8 +32,9 @@ func (m *Machine) launchAwaitsBoot() bool {
 // It sends no heartbeat: the hook's own timeout deals with an instance that never is.
 func (m *Machine) advanceLaunch() {
 	l, in := &m.launch, m.whereabouts.lifecycle
-	// The termination hook of an instance that goes back to the pool waits in the same state.
-	if !in.WaitsToLaunch() || m.state.Departure != nil {
+	// The termination hook of an instance that goes back to the pool waits in the same state,
+	// and the last look-up can still show that when IMDS says that the instance has left the pool.
+	if !in.WaitsToLaunch() || m.state.Departure != nil || in.Target().Pooled() != m.state.Target.Pooled() {
 		in = ""
 	}
 	if in != l.in && !l.busy {

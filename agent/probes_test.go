@@ -273,3 +273,18 @@ func TestDeniedLaunchHookIsAProblem(t *testing.T) {
 		s.until(10*time.Second, "the launch hook to be completed", func() bool { return s.launched() && s.problem("launch_hook") == "" })
 	})
 }
+
+func TestWaitOnTheWayIntoThePoolIsNotTakenForTheLaunchOutOfIt(t *testing.T) {
+	pool := fake.GroupOptions{Hooks: []fake.Hook{ourHook}, WarmPool: fake.WarmedRunning, Reuse: true}
+	tellIn(t, pool, func(s *story) {
+		s.probe(agent.ReadyProbe, "health", 0)
+		s.start()
+		s.ScaleIn()
+		s.until(5*time.Second, "the return to the pool", s.hookCompleted)
+		s.Group().SetHooks(ourHook, ourLaunchHook)
+		s.cloud.Inject(fake.Fault{On: describe, Kind: fake.Delay, Delay: time.Second})
+		s.ReturnToService()
+		s.pass(time.Minute)
+		s.expect(s.State().Lifecycle == fake.PendingWait, "the launch hook to wait until the instance is ready")
+	})
+}
