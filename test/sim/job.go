@@ -82,6 +82,11 @@ func (n *Node) Jobs() []*Job {
 
 // Kill ends the job's process without a word to the daemon.
 func (j *Job) Kill() {
+	// The work is over before its connection closes, so nothing that the daemon
+	// does about the closing can be seen to happen under a working job.
+	if j.Result().Working() {
+		j.end(Killed)
+	}
 	j.kill()
 	<-j.done
 }
