@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -102,5 +103,43 @@ func TestClientsCannotTakeTheFilesThatADrainNeeds(t *testing.T) {
 	r.WaitFile("cordoned")
 	if log := r.Daemon.Stderr(); strings.Contains(log, "too many open files") {
 		t.Error("the daemon ran out of files")
+	}
+}
+
+func TestIdleConnectionsDoNotKeepAHealthCheckWaiting(t *testing.T) {
+	t.Parallel()
+	for name, sent := range map[string]string{
+		"silent":         "",
+		"half a request": "GET /rea",
+		"kept alive":     "GET /ready HTTP/1.1\r\nHost: lastcall\r\n\r\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const files = 128
+			r := rig.New(t)
+			port := "127.0.0.2:" + reservePort(t)
+			r.Configure("listen: " + port)
+			r.StartDaemonAs(r.DaemonCommand("ulimit -n " + strconv.Itoa(files)))
+			r.WaitState(api.Serving)
+			r.Eventually("the port is open", func() bool {
+				conn, err := net.Dial("tcp", port)
+				return err == nil && conn.Close() == nil
+			})
+			for range files {
+				connect(t, "tcp", port, sent)
+			}
+
+			// A load balancer gives up sooner than the server does on an idle client.
+			check := connect(t, "tcp", port, "GET /ready HTTP/1.1\r\nHost: lastcall\r\n\r\n")
+			_ = check.SetDeadline(time.Now().Add(5 * time.Second))
+			reply, err := http.ReadResponse(bufio.NewReader(check), nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer reply.Body.Close()
+			if reply.StatusCode != http.StatusOK {
+				t.Errorf("/ready: %s", reply.Status)
+			}
+		})
 	}
 }
