@@ -27,6 +27,8 @@ race: ## Run the tests, and the binary that they drive, under the race detector 
 	CGO_ENABLED=1 go build -race -o bin/race/lastcall ./cmd/lastcall
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(SIDE_BY_SIDE) $(TESTFLAGS) ./...
 
+# The linter's cache holds whole paths, so one that is shared with another checkout reports that checkout's files.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Check go.mod, and run golangci-lint
 	go mod tidy -diff
 	golangci-lint run
