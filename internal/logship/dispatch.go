@@ -47,24 +47,41 @@ type piece struct {
 
 // dispatch starts as many uploads as the link has room for.
 func (f *fileShipper) dispatch(ctx context.Context) {
-	link, limit := &f.shipper.uploader.link, earlyUploads
-	if f.shipper.newest.Load() != nil {
-		limit = flushUploads
-	}
 	for ctx.Err() == nil {
-		var p piece
-		switch {
-		case len(f.tails) > 0 && f.inFlight < limit+tailUploads && (f.inFlight == 0 || link.hasRoom(true)):
-			p, f.tails = f.tails[0], f.tails[1:]
-		case len(f.queue) > 0 && f.inFlight < limit && (f.inFlight == 0 || link.hasRoom(false)):
-			p, f.queue = f.queue[0], f.queue[1:]
-		default:
+		p, found := f.takeNext()
+		if !found {
 			return
 		}
 		if f.ready(p.stream) {
 			f.begin(ctx, p)
 		}
 	}
+}
+
+// takeNext takes the piece whose turn it is out of its queue, if there is room for one.
+func (f *fileShipper) takeNext() (p piece, found bool) {
+	link, limit := &f.shipper.uploader.link, earlyUploads
+	if f.shipper.newest.Load() != nil {
+		limit = flushUploads
+	}
+	switch {
+	case len(f.tails) > 0 && f.inFlight < limit+tailUploads && (f.inFlight == 0 || link.hasRoom(true)):
+		p, f.tails = f.tails[0], f.tails[1:]
+		return p, true
+	case len(f.queue) == 0 || f.inFlight >= limit:
+	case f.inFlight == 0 || link.hasRoom(false):
+		p, f.queue = f.queue[0], f.queue[1:]
+		return p, true
+	case link.keepsUp():
+		// A few large pieces fill the window. Small ones cost round trips rather than bytes,
+		// so on such a link they go alongside.
+		if i := slices.IndexFunc(f.queue, func(p piece) bool { return p.part.size() < minPiece }); i >= 0 {
+			p = f.queue[i]
+			f.queue = slices.Delete(f.queue, i, i+1)
+			return p, true
+		}
+	}
+	return p, false
 }
 
 // begin uploads a piece, or on a slow link its newest part. The rest is next in the queue.
@@ -93,7 +110,7 @@ func (f *fileShipper) begin(ctx context.Context, p piece) {
 	}
 	booked := uploader.link.book(int64(ratio*float64(p.part.size())), tail && f.live(s))
 	put, source := f.opts.Piece(s.Path, s.pieceName(p.part)), s.Source
-	go func() {
+	f.workers.do(func() {
 		defer f.opts.Recover()
 		p.err = readError{errPanicked}
 		defer func() { f.finished <- p }()
@@ -101,7 +118,24 @@ func (f *fileShipper) begin(ctx context.Context, p piece) {
 			return source.copyTo(w, p.part, scratch)
 		})
 		p.packed, p.repeated, p.err = sent.size, p.repeated || sent.repeated, err
-	}()
+	})
+}
+
+// workers are goroutines that stay for the next upload, until the channel is closed. A new
+// one must first grow its stack for the SDK's deep calls, which is a third of a small upload's cost.
+type workers chan func()
+
+// do starts work at once, on a goroutine that is idle or else on a new one.
+func (w workers) do(work func()) {
+	select {
+	case w <- work:
+	default:
+		go func() {
+			for ; work != nil; work = <-w {
+				work()
+			}
+		}()
+	}
 }
 
 func (f *fileShipper) settle(ctx context.Context, p piece) {

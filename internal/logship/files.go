@@ -38,6 +38,7 @@ type fileShipper struct {
 
 	tails, queue []piece // live logs' last lines, and the rest; both newest first
 	inFlight     int
+	workers      workers
 	finished     chan piece
 	settled      int     // uploads since the last plan
 	ratio        float64 // what the last large piece shrank to, or 1
@@ -47,7 +48,7 @@ type fileShipper struct {
 func newFileShipper(s *Shipper) *fileShipper {
 	return &fileShipper{
 		shipper: s, requests: make(chan func()), stopped: make(chan struct{}),
-		finished: make(chan piece, flushUploads+tailUploads), ratio: 1,
+		workers: make(workers), finished: make(chan piece, flushUploads+tailUploads), ratio: 1,
 	}
 }
 
@@ -70,6 +71,7 @@ func (f *fileShipper) follow(ctx context.Context, flushes <-chan *flush) {
 	defer f.closeLedger() // last, as the outcome need not wait for it
 	defer close(f.stopped)
 	defer f.releaseAll()
+	defer close(f.workers)
 	f.startScan(ctx)
 	for tick := time.Tick(scanEvery); ctx.Err() == nil; f.dispatch(ctx) {
 		var batches <-chan []logdir.File

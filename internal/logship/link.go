@@ -45,6 +45,13 @@ func (l *link) hasRoom(urgent bool) bool {
 	return l.load < l.window || urgent && l.urgent < l.window
 }
 
+// keepsUp reports whether the link carries even the largest window in time.
+func (l *link) keepsUp() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.window == maxWindow
+}
+
 // pieceSize returns how many bytes of a log that shrinks to this ratio suit one upload.
 func (l *link) pieceSize(ratio float64) int64 {
 	l.mu.Lock()
