@@ -37,7 +37,7 @@ func (m *Machine) noticeEvent(reason drain.Reason, deadline time.Time) api.Event
 	return api.Event{Type: api.EventNotice, Reason: reason, Deadline: deadline, Message: message}
 }
 
-// awaitUnknownHolders has a drain that is older than this process wait a moment for the
+// awaitUnknownHolders has a drain wait, until a moment after this process began, for the
 // holders of jobs that were not saved. A state file cannot prove that it has every job.
 func (m *Machine) awaitUnknownHolders() {
 	m.jobs.unknownUntil = cmp.Or(m.jobs.admittingSince, m.now()).Add(unknownHolderWindow)

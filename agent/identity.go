@@ -67,7 +67,7 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.protection.lostAt = m.now()
 		m.passingProblem(problemStateLost, fmt.Errorf("%w; jobs with a ttl, and changes to restore, may have been forgotten", found.Lost))
 	}
-	if found.Lost != nil || m.state.Drain != nil {
+	if found.Lost != nil || found.State != nil {
 		m.awaitUnknownHolders()
 	}
 

@@ -141,6 +141,22 @@ func TestHoldersGetTheirTimeToReconnectAfterAnyStart(t *testing.T) {
 	})
 }
 
+func TestUnsavedHolderOutlivesANoticeJustAfterARestart(t *testing.T) {
+	tell(t, func(s *story) {
+		s.start()
+		s.pass(5 * time.Second)
+		beforeTheJob := s.Disk.Image()
+		job := s.job(time.Minute)
+		s.Stop()
+		s.pass(time.Second + 100*time.Millisecond)
+		s.Disk.Load(beforeTheJob)
+		s.start()
+		s.drain(api.DrainRequest{})
+		s.pass(2 * time.Minute)
+		s.expectFate(job, sim.Finished)
+	})
+}
+
 func TestLostStateDropsNoProtectionUnderAHolder(t *testing.T) {
 	tell(t, func(s *story) {
 		s.Config.Protection.Mode, s.Config.Protection.Linger = config.ModeAlways, 0
