@@ -174,14 +174,14 @@ func TestReadinessGatesEntryAndOnlyThat(t *testing.T) {
 		healthy.set(false, nil)
 		s.Restart()
 		s.pass(time.Minute)
-		s.expect(len(entries) == 1 && !s.status().Starting, "one entry, which a later failure does not undo")
+		s.expect(len(entries) == 2 && !s.status().Starting, "an entry by each process, although the probe has failed since")
 
 		s.drain(api.DrainRequest{})
 		s.resume()
 		s.pass(time.Minute)
-		s.expect(!web.Taken() && dns.Taken() && len(entries) == 1, "the workload to be back, and no traffic")
+		s.expect(!web.Taken() && dns.Taken() && len(entries) == 2, "the workload to be back, and no traffic")
 		healthy.set(true, nil)
-		s.until(5*time.Second, "traffic", func() bool { return !dns.Taken() && len(entries) == 2 })
+		s.until(5*time.Second, "traffic", func() bool { return !dns.Taken() && len(entries) == 3 })
 	})
 }
 

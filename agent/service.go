@@ -7,24 +7,13 @@ import (
 	"slices"
 
 	"github.com/lastcalld/lastcall/agent/api"
-	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/drain"
 )
-
-func (m *Machine) setEntry(step string, entry Entry) {
-	if m.state.Entries == nil {
-		m.state.Entries = map[string]Entry{}
-	}
-	m.state.Entries[step] = entry
-}
 
 // leaveService has the instance enter service anew, when it next can.
 func (m *Machine) leaveService() {
 	m.state.Ready, m.probes.readyFrom = false, 0
-	for step, entry := range m.state.Entries {
-		entry.As = cloud.Instance{}
-		m.state.Entries[step] = entry
-	}
+	clear(m.tasks.entered)
 }
 
 // readinessKind returns the kind of probe that says whether the instance is ready for traffic.
@@ -103,7 +92,7 @@ func (m *Machine) serviceTasks() (tasks []drain.Assignment) {
 	}
 	for _, spec := range m.plan.Steps {
 		_, enters := spec.Step.(drain.Enterer)
-		if enters && m.state.Entries[spec.Name].As != m.state.Instance && !slices.Contains(handled, spec.Name) && m.fitForTraffic() {
+		if enters && m.tasks.entered[spec.Name] != m.state.Instance && !slices.Contains(handled, spec.Name) && m.fitForTraffic() {
 			assign(drain.Task{Step: spec.Name, Method: drain.Enter}, "")
 		}
 	}
@@ -161,11 +150,16 @@ func (m *Machine) restored(among func(*drain.Spec) bool) bool {
 
 // dropUnusableRecords forgets the records that no step could use.
 func (m *Machine) dropUnusableRecords() {
-	configured := func(step, kind string) bool { return m.plan.Spec(step) != nil && m.plan.Spec(step).Type.Name == kind }
-	maps.DeleteFunc(m.state.Entries, func(step string, entry Entry) bool { return !configured(step, entry.Type) })
+	unconfigured := func(step, kind string) bool {
+		gone := m.plan.Spec(step) == nil || m.plan.Spec(step).Type.Name != kind
+		if gone {
+			m.do(Warn{fmt.Sprintf("what the %s step %q changed cannot be undone: it is no longer in the config", kind, step)})
+		}
+		return gone
+	}
+	maps.DeleteFunc(m.state.Entries, func(step string, entry Entry) bool { return entry.Record == nil || unconfigured(step, entry.Type) })
 	m.state.Changes = slices.DeleteFunc(m.state.Changes, func(change Change) bool {
-		if !configured(change.Step, change.Type) {
-			m.do(Warn{fmt.Sprintf("what the %s step %q changed cannot be restored: it is no longer in the config", change.Type, change.Step)})
+		if unconfigured(change.Step, change.Type) {
 			return true
 		}
 		_, restores := m.plan.Spec(change.Step).Step.(drain.Restorer)
@@ -175,11 +169,11 @@ func (m *Machine) dropUnusableRecords() {
 
 // recordServiceTask records a Restore or an Enter that has worked.
 func (m *Machine) recordServiceTask(t *task) {
-	kind := m.plan.Spec(t.Step).Type.Name
 	if t.Method == drain.Enter {
-		m.setEntry(t.Step, Entry{Type: kind, Record: m.state.Entries[t.Step].Record, As: t.instance})
+		m.tasks.entered[t.Step] = t.instance
 		return
 	}
+	kind := m.plan.Spec(t.Step).Type.Name
 	TaskSaved{Task: t.Task}.apply(m)
 	m.publish(api.Event{Type: api.EventRestored, Step: &api.StepReport{Name: t.Step, Type: kind, Status: api.StepDone}, Message: "step restored"})
 }

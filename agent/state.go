@@ -140,8 +140,6 @@ type Change struct {
 type Entry struct {
 	Type   string          `json:"type"`
 	Record json.RawMessage `json:"record,omitempty"`
-	// As is the instance that Enter last succeeded for. It is zero while Enter is owed.
-	As cloud.Instance `json:"as,omitzero"`
 }
 
 // Found is what a new process finds in the state folder.

@@ -26,9 +26,14 @@ type supervisor struct {
 	// retries paces the tasks that failed and are repeated until they work: all but a drain's
 	// Quiet and Run, whose tries the drain gives.
 	retries map[drain.Task]*call
+	// entered has the instance that each step's Enter last succeeded for. It is not saved,
+	// since the next process may have another config.
+	entered map[string]cloud.Instance
 }
 
-func newSupervisor() supervisor { return supervisor{map[string]*task{}, map[drain.Task]*call{}} }
+func newSupervisor() supervisor {
+	return supervisor{map[string]*task{}, map[drain.Task]*call{}, map[string]cloud.Instance{}}
+}
 
 // A task is a call of a step's method that has not returned.
 type task struct {
@@ -60,7 +65,8 @@ func (m *Machine) supervise() {
 	var trouble error
 	for _, name := range slices.Sorted(maps.Keys(m.tasks.running)) {
 		t := m.tasks.running[name]
-		if t.stopped.IsZero() && (wanted[name].Task != t.Task || m.reached(t.Slot.End)) {
+		outdated := t.Method == drain.Enter && t.instance != m.state.Instance
+		if t.stopped.IsZero() && (wanted[name].Task != t.Task || outdated || m.reached(t.Slot.End)) {
 			m.stopTask(t)
 		}
 		if m.stuck(t) {
@@ -126,7 +132,10 @@ func (e TaskSaved) apply(m *Machine) {
 	t, spec := m.tasks.running[e.Step], m.plan.Spec(e.Step)
 	switch i := m.findChange(e.Task); {
 	case e.Method == drain.Enter:
-		m.setEntry(e.Step, Entry{Type: spec.Type.Name, Record: e.Record})
+		if m.state.Entries == nil {
+			m.state.Entries = map[string]Entry{}
+		}
+		m.state.Entries[e.Step] = Entry{Type: spec.Type.Name, Record: e.Record}
 	case i >= 0 && e.Record != nil:
 		m.state.Changes[i].Record = e.Record
 	case i >= 0:

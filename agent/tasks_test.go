@@ -94,10 +94,32 @@ func TestEntryFollowsTheAddressAndKnowsWhatItRegistered(t *testing.T) {
 		first := s.State().PublicIP
 		s.start()
 		s.pass(5 * time.Second)
+		s.expect(len(changes) == 1 && <-changes == ">"+first, "an entry at the start")
 		s.Restart()
+		s.pass(5 * time.Second)
+		s.expect(len(changes) == 1 && <-changes == first+">"+first, "another after a restart, whose config may differ")
 		elastic := s.AttachElasticIP()
 		s.pass(2 * time.Minute)
-		s.expect(len(changes) == 2 && <-changes == ">"+first && <-changes == first+">"+elastic, "one entry for each address")
+		s.expect(len(changes) == 1 && <-changes == first+">"+elastic, "one for the new address")
+	})
+}
+
+func TestEntryForAnAddressThatIsGoneIsCalledOff(t *testing.T) {
+	tell(t, func(s *story) {
+		first, entered := s.State().PublicIP, make(chan string, 10)
+		s.ownStep("dns", drain.Cordon, undoable{nothing, func(ctx context.Context, env *drain.Env) error {
+			if env.Instance.PublicIP == first {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			entered <- env.Instance.PublicIP
+			return nil
+		}})
+		s.start()
+		s.pass(time.Second)
+		elastic := s.AttachElasticIP()
+		s.pass(drain.DefaultTimeout - 10*time.Second)
+		s.expect(len(entered) == 1 && <-entered == elastic, "the new address to be entered before the old one's time is up")
 	})
 }
 

@@ -72,7 +72,7 @@ type Restorer interface {
 // An Enterer is a step that brings traffic to the instance.
 type Enterer interface {
 	// Enter is called once the instance is in service and ready, until it returns nil.
-	// It is called again after each boot and drain, and whenever env.Instance changes.
+	// It is called again after each start of the daemon and each drain, and whenever env.Instance changes.
 	// What it saves outlasts all of those, and Run and Restore get it from LoadEntry.
 	Enter(ctx context.Context, env *Env) error
 }
