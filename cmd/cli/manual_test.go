@@ -2,14 +2,15 @@ package cli
 
 import (
 	"cmp"
-	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/lastcalld/lastcall/test/manual"
 )
 
 func TestEveryLastcallCommandInTheDocsParses(t *testing.T) {
-	for _, example := range manual.Commands(t, "../..", "lastcall") {
+	for _, example := range manual.Commands(t, "lastcall") {
 		cmd, args, err := newRoot().Find(example.Args)
 		if err == nil {
 			err = cmd.ParseFlags(args)
@@ -23,12 +24,22 @@ func TestEveryLastcallCommandInTheDocsParses(t *testing.T) {
 	}
 }
 
-func TestEveryMakeTargetInTheDocsExists(t *testing.T) {
-	for _, example := range manual.Commands(t, "../..", "make") {
-		// Asked whether a target is up to date, make exits 2 only if it does not know it.
-		ask := exec.Command("make", append([]string{"-C", "../..", "--question", "MAKE=true"}, example.Args...)...)
-		if out, _ := ask.CombinedOutput(); ask.ProcessState.ExitCode() > 1 {
-			t.Errorf("%s: %s", example.Page, out)
+// In a sentence a command may lack its arguments, so only its name and flags are checked.
+func TestEveryCommandAndFlagThatASentenceNamesExists(t *testing.T) {
+	quoted := regexp.MustCompile("`(?:sudo )?lastcall ([a-z][^`]*)`")
+	for page, text := range manual.Pages(t, "**") {
+		for _, match := range quoted.FindAllStringSubmatch(text, -1) {
+			own, _, _ := strings.Cut(match[1], " -- ")
+			cmd, args, err := newRoot().Find(strings.Fields(own))
+			if err != nil || !cmd.HasParent() {
+				t.Errorf("%s: %s is no command", page, match[0])
+				continue
+			}
+			for _, arg := range args {
+				if flag, isFlag := strings.CutPrefix(arg, "--"); isFlag && cmd.Flag(flag) == nil {
+					t.Errorf("%s: %s has no flag %s", page, match[0], arg)
+				}
+			}
 		}
 	}
 }

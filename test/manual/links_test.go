@@ -2,7 +2,6 @@ package manual
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -13,8 +12,6 @@ import (
 )
 
 var (
-	checkout    = os.DirFS("../..")
-	fenced      = regexp.MustCompile("(?ms)^ *```.*?^ *```")
 	link        = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`) // one with a colon leaves the checkout
 	heading     = regexp.MustCompile(`(?m)^#+ (.+)`)
 	punctuation = regexp.MustCompile(`[^\pL\pN _-]`)

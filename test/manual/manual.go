@@ -1,10 +1,14 @@
-// Package manual finds the commands that the docs give, so that tests can try each.
+// Package manual reads the code blocks of the README and the docs, so that tests can try each.
+//
+// Every config is loaded and every shell block is run without further ado. Any other block
+// needs a test that takes it with [Find], and a test of this package fails until it has one.
 package manual
 
 import (
 	"io/fs"
+	"iter"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,47 +16,75 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 )
 
-// A Command is one call of a program in a page's shell block.
-type Command struct {
-	Page string
-	Args []string // without the program's name
+// A Block is one fenced block of a page.
+type Block struct {
+	Page     string // its path in the checkout
+	Line     int
+	Language string
+	Text     string
 }
 
-var (
-	block = regexp.MustCompile("(?ms)^ *```(?:sh|bash)\n(.*?)^ *```")
-	// A word is made of quoted parts, substitutions and plain characters, and a command's words end at an operator.
-	word = `(?:'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^)]*\)|[^\s'"|&;<>#()\\])+`
-	// Variables that the reader would have set get a value that fits any option.
-	variable = regexp.MustCompile(`\$\{?\w+\}?|\$\([^)]*\)`)
-)
+var fenced = regexp.MustCompile("(?ms)^ *(?:```|~~~)+ *(\\S*)[^\n]*\n(.*?)^ *(?:```|~~~)")
 
-// Commands returns every call of a program in the README and the docs, split as the shell would.
-func Commands(t *testing.T, checkout, program string) (commands []Command) {
+// Checkout returns the top folder of the checkout that the test runs in.
+func Checkout(t testing.TB) string {
 	t.Helper()
-	call := regexp.MustCompile(`(?m)(?:^ *|\$\(|&& |\| |; )(?:sudo )?(?:bin/)?` + program + `((?:(?: +|\\\n)+` + word + `)+)`)
-	root := os.DirFS(checkout)
-	pages, _ := doublestar.Glob(root, "{README.md,docs/**/*.md}")
-	for _, page := range pages {
-		text, err := fs.ReadFile(root, page)
-		if err != nil {
-			t.Fatal(err)
+	dir, err := os.Getwd()
+	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
 		}
-		for _, script := range block.FindAllSubmatch(text, -1) {
-			if out, err := exec.Command("bash", "-nc", string(script[1])).CombinedOutput(); err != nil {
-				t.Errorf("%s has a block that is no shell script: %s", page, out)
+	}
+	t.Fatal("the test does not run in a checkout")
+	return ""
+}
+
+// Pages yields the path and the text of each page that matches a glob, or of all for "**".
+func Pages(t testing.TB, glob string) iter.Seq2[string, string] {
+	root := os.DirFS(Checkout(t))
+	pages, _ := doublestar.Glob(root, "{README.md,CHANGELOG.md,docs/**/*.md}")
+	return func(yield func(string, string) bool) {
+		for _, page := range pages {
+			if !doublestar.MatchUnvalidated(glob, page) {
+				continue
 			}
-			for _, found := range call.FindAllSubmatch(script[1], -1) {
-				words := variable.ReplaceAllString(string(found[1]), "an-example-of-some-length")
-				out, err := exec.Command("bash", "-fc", `printf '%s\0' `+words).Output()
-				if err != nil {
-					t.Fatalf("%s: cannot split %s: %v", page, words, err)
-				}
-				commands = append(commands, Command{page, strings.Split(strings.TrimSuffix(string(out), "\x00"), "\x00")})
+			text, err := fs.ReadFile(root, page)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if !yield(page, string(text)) {
+				return
 			}
 		}
 	}
-	if len(commands) == 0 {
-		t.Fatalf("the docs have no %s command", program)
+}
+
+// Blocks returns the blocks of those pages.
+func Blocks(t testing.TB, glob string) (blocks []Block) {
+	t.Helper()
+	for page, text := range Pages(t, glob) {
+		for _, at := range fenced.FindAllStringSubmatchIndex(text, -1) {
+			blocks = append(blocks, Block{page, 1 + strings.Count(text[:at[0]], "\n"), text[at[2]:at[3]], text[at[4]:at[5]]})
+		}
 	}
-	return commands
+	if len(blocks) == 0 {
+		t.Fatalf("%s has no code blocks", glob)
+	}
+	return blocks
+}
+
+// Find returns the one block of a page that has this text. If both are written out in
+// the call, the block counts as tested by the caller.
+func Find(t testing.TB, page, text string) string {
+	t.Helper()
+	var found []string
+	for _, block := range Blocks(t, page) {
+		if strings.Contains(block.Text, text) {
+			found = append(found, block.Text)
+		}
+	}
+	if len(found) != 1 {
+		t.Fatalf("%d blocks of %s have %q", len(found), page, text)
+	}
+	return found[0]
 }

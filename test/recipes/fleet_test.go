@@ -93,7 +93,7 @@ func TestWithLaunchBeforeTerminateAHintThatLedNowhereEnds(t *testing.T) {
 func TestThePagesRequestsAreSpelledAsEachKindOfFleetWantsThem(t *testing.T) {
 	p := launch.read(t, t.TempDir())
 	decode := func(block string, into any) {
-		decoder := json.NewDecoder(strings.NewReader("{" + p.block(block) + "}"))
+		decoder := json.NewDecoder(strings.NewReader("{" + block + "}"))
 		decoder.DisallowUnknownFields()
 		must(t, decoder.Decode(into))
 	}
@@ -101,10 +101,10 @@ func TestThePagesRequestsAreSpelledAsEachKindOfFleetWantsThem(t *testing.T) {
 	var ec2Fleet ec2.CreateFleetInput
 	var spotDelayed types.SpotMaintenanceStrategies
 	var ec2Delayed types.FleetSpotMaintenanceStrategiesRequest
-	decode(`"SpotMaintenanceStrategies"`, &spotFleet)
-	decode(`"SpotOptions"`, &ec2Fleet)
-	decode(`"TerminationDelay"`, &spotDelayed)
-	decode(`"TerminationDelay"`, &ec2Delayed)
+	decode(p.block(`"SpotMaintenanceStrategies"`), &spotFleet)
+	decode(p.block(`"SpotOptions"`), &ec2Fleet)
+	decode(p.block(`"TerminationDelay"`), &spotDelayed)
+	decode(p.block(`"TerminationDelay"`), &ec2Delayed)
 
 	if spotFleet.SpotMaintenanceStrategies.CapacityRebalance.ReplacementStrategy != types.ReplacementStrategyLaunch ||
 		ec2Fleet.SpotOptions.MaintenanceStrategies.CapacityRebalance.ReplacementStrategy != types.FleetReplacementStrategyLaunch ||

@@ -4,7 +4,6 @@ package recipes
 
 import (
 	"flag"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/fake"
+	"github.com/lastcalld/lastcall/test/manual"
 	"github.com/lastcalld/lastcall/test/rig"
 )
 
@@ -40,24 +40,20 @@ type page struct {
 	config string
 }
 
-var fenced = regexp.MustCompile("(?ms)^```\\w+\n(.*?)^```")
-
 // read returns the page with its paths moved into dir, and its programs left to PATH.
 func (r recipe) read(t *testing.T, dir string) page {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/recipes/" + r.page)
-	must(t, err)
 	moved := strings.NewReplacer("/usr/bin/", "", "/usr/local/bin/", dir+"/bin/", "/var/log/", dir+"/log/", "/mnt/", dir+"/",
 		"process: ", "process: "+dir+"/bin/") // so that a probe sees no other test's programs
 	p := page{t: t}
-	for _, match := range fenced.FindAllStringSubmatch(string(text), -1) {
-		p.blocks = append(p.blocks, moved.Replace(match[1]))
+	for _, block := range manual.Blocks(t, "docs/recipes/"+r.page) {
+		p.blocks = append(p.blocks, moved.Replace(block.Text))
 	}
 	p.config = p.block(r.config)
 	return p
 }
 
-// block returns the one block that has this text.
+// block returns the one block that has this text. As with [manual.Find], it then counts as tested.
 func (p page) block(text string) (found string) {
 	p.t.Helper()
 	for _, block := range p.blocks {
@@ -92,7 +88,9 @@ func (p page) seconds(after string) time.Duration {
 }
 
 // execStart returns the unit's command, for a shell.
-func (p page) execStart() string { return "exec " + p.find(`ExecStart=((?:.*\\\n)*.+)`) }
+func (p page) execStart() string {
+	return "exec " + regexp.MustCompile(`ExecStart=((?:.*\\\n)*.+)`).FindStringSubmatch(p.block("[Service]"))[1]
+}
 
 var putHook = regexp.MustCompile(`--lifecycle-hook-name (\S+)[\s\\]+--lifecycle-transition autoscaling:EC2_INSTANCE_(\w+) --heartbeat-timeout (\d+) --default-result (\w+)`)
 

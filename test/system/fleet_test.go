@@ -18,6 +18,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/agent/monitor"
+	"github.com/lastcalld/lastcall/test/manual"
 )
 
 // withMoto starts a script that has moto on loopback as all of AWS.
@@ -40,11 +41,17 @@ func TestTheTerraformModuleAddsToAGroupAndReplacesNothing(t *testing.T) {
 	archive := zip.NewWriter(file)
 	_, err = archive.Create("bootstrap")
 	must(t, errors.Join(err, archive.Close(), file.Close()))
+	// The rollout page's block, as a second module on the same group.
+	must(t, os.CopyFS(dir+"/lastcall", os.DirFS(checkout+"/packaging/terraform")))
+	rollout := strings.NewReplacer(`module "lastcall" {`, `module "rollout" {`+"\ncount = var.add_lastcall ? 1 : 0\n", `"workers"`, `"builders"`).
+		Replace(manual.Find(t, "docs/rollout.md", `module "lastcall"`))
+	must(t, os.WriteFile(dir+"/rollout.txt", []byte(rollout), 0o644))
 
 	withoutNetwork(t, dir, "tools='"+tools+"'"+withMoto+`
 		'`+filepath.Join(built, "stage", runtime.GOARCH, "lastcall")+`' iam-policy --config packaging/examples/config.yaml >policy.json
 		export TF_CLI_ARGS=-no-color
 		tofu fmt -check -diff -recursive
+		mv rollout.txt rollout.tf
 		tofu init -plugin-dir="$tools/conda/tofu/plugins"
 		tofu apply -auto-approve
 		tofu apply -auto-approve -json -refresh=false -var add_lastcall=true >added.json || { grep '"error"' added.json; exit 1; }
@@ -63,7 +70,7 @@ func TestTheTerraformModuleAddsToAGroupAndReplacesNothing(t *testing.T) {
 			}
 		}
 		must(t, json.Unmarshal([]byte(line), &said))
-		added := said.Change.Action == "create" && strings.HasPrefix(said.Change.Resource.Addr, "module.lastcall[0].")
+		added := said.Change.Action == "create" && regexp.MustCompile(`^module\.(lastcall|rollout)\[0\]\.`).MatchString(said.Change.Resource.Addr)
 		// moto gives every hook a made-up notification target, which the next run takes away.
 		corrected := said.Change.Action == "update" && strings.Contains(said.Change.Resource.Addr, ".aws_autoscaling_lifecycle_hook.")
 		if said.Type == "planned_change" && !added && !corrected {

@@ -83,41 +83,6 @@ func TestEveryStepOptionIsDocumented(t *testing.T) {
 	}
 }
 
-func TestEveryExampleLoads(t *testing.T) {
-	var (
-		fenced = regexp.MustCompile("(?ms)^ *```ya?ml\n(.*?)^ *```")
-		// Other tools' YAML has none of our top-level keys.
-		ours      = regexp.MustCompile(`\A(?: *(?:#.*)?\n)* *(` + strings.Join(slices.Collect(maps.Keys(fields(reflect.TypeFor[document]()))), "|") + `|- \{?type):`)
-		commented = regexp.MustCompile(`(?m)^#(\w|  )`)
-	)
-	loaded := 0
-	for name, text := range checkout(t, "{README.md,docs/**,packaging/**}") {
-		var examples []string
-		for _, match := range fenced.FindAllStringSubmatch(text, -1) {
-			examples = append(examples, match[1])
-		}
-		if strings.HasSuffix(name, ".yaml") {
-			examples = append(examples, text, commented.ReplaceAllString(text, "$1"))
-		}
-		for _, example := range examples {
-			first := ours.FindStringSubmatch(example)
-			if first == nil {
-				continue
-			}
-			if first[1][0] == '-' {
-				example = "steps:\n" + example
-			}
-			loaded++
-			if _, err := Parse(name, []byte(example)); err != nil {
-				t.Errorf("%v\nin:\n%s", err, example)
-			}
-		}
-	}
-	if loaded < 3 {
-		t.Errorf("found only %d examples", loaded)
-	}
-}
-
 func TestAStepMayNameEveryPhaseAndReason(t *testing.T) {
 	keys := fields(reflect.TypeFor[commonKeys]())
 	got := fmt.Sprintf("[%s] [%s]", keys["phase"].Tag.Get("oneof"), keys["reasons"].Tag.Get("oneof"))

@@ -19,7 +19,7 @@ func TestEveryAWSCommandInTheDocsIsWellFormed(t *testing.T) {
 	t.Parallel()
 	r, seen := rig.New(t), map[string]bool{}
 	r.Env = append(r.Env, "AWS_MAX_ATTEMPTS=1", "AWS_DEFAULT_REGION=us-east-1", "AWS_ACCESS_KEY_ID=testing", "AWS_SECRET_ACCESS_KEY=testing")
-	for _, example := range manual.Commands(t, "../../..", "aws") {
+	for _, example := range manual.Commands(t, "aws") {
 		line := strings.Join(example.Args, " ")
 		if seen[line] {
 			continue

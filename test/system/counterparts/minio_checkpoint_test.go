@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcalld/lastcall/fake"
 	"github.com/lastcalld/lastcall/test/checkpointtest"
+	"github.com/lastcalld/lastcall/test/manual"
 	"github.com/lastcalld/lastcall/test/rig"
 )
 
@@ -23,24 +24,6 @@ func TestTheCheckpointStoreOnMinIO(t *testing.T) {
 	m := newMinIO(t, rig.New(t), "http", http.DefaultClient)
 	server := checkpointtest.Server{Endpoint: *m.client.Options().BaseEndpoint, Bucket: *m.bucket, Transport: &http.Transport{}}
 	checkpointtest.Suite{LaxConditions: true, Schedules: 10, Start: func(*testing.T) checkpointtest.Server { return server }}.Run(t)
-}
-
-// python returns the interpreter that came with moto.
-func python(t *testing.T) string {
-	moto, err := filepath.EvalSymlinks(tool("moto_server").Path)
-	must(t, err)
-	return filepath.Join(filepath.Dir(moto), "python3")
-}
-
-// pythonIn returns the block of a page in docs that begins with this comment.
-func pythonIn(t *testing.T, page, comment string) string {
-	text, err := os.ReadFile("../../../docs/" + page)
-	must(t, err)
-	block := regexp.MustCompile("(?s)```python\n(" + regexp.QuoteMeta(comment) + ".*?)```").FindSubmatch(text)
-	if block == nil {
-		t.Fatalf("%s has no block %q", page, comment)
-	}
-	return string(block[1])
 }
 
 // An encoderFleet runs testdata/encoder.py on one instance after another.
@@ -67,7 +50,7 @@ func (f encoderFleet) launch(slow int) (r *rig.Rig, consumer *rig.Process) {
 	worker := []string{"--", python(f.t), "encoder.py"}
 	if f.warm {
 		port := freePort(f.t)
-		r.WriteFile("server.py", strings.ReplaceAll(pythonIn(f.t, "recipes/queue-workers.md", "# /usr/local/bin/encode-server"), "8080", port))
+		r.WriteFile("server.py", strings.ReplaceAll(manual.Find(f.t, "docs/recipes/queue-workers.md", "# /usr/local/bin/encode-server"), "8080", port))
 		r.StartCommand(exec.Command(python(f.t), "server.py"))
 		worker = []string{"--http", "http://localhost:" + port + "/"}
 	}
@@ -145,14 +128,13 @@ func TestTheManualsScriptUnpacksACheckpoint(t *testing.T) {
 	m := newMinIO(t, rig.New(t), "http", http.DefaultClient)
 	m.StartDaemon()
 	const describe = `find . -mindepth 1 -printf '%p %y %m %T@ %l\n' -type f -exec cksum {} \; | sort`
-	stored := m.Run("run", "--id", "train-42", "--checkpoint", "s3://"+*m.bucket, "--", "sh", "-ec", `cd "$LASTCALL_CHECKPOINT_DIR"
+	stored := m.Run("run", "--id", "train-42", "--checkpoint", "s3://"+*m.bucket+"/checkpoints", "--", "sh", "-ec", `cd "$LASTCALL_CHECKPOINT_DIR"
 		mkdir -p a/b empty; head -c 9000000 /dev/urandom > a/large; echo x > "$(printf 'a/b/100%%41 \377')"; : > none
 		ln -s a/large link; chmod 555 a/b; `+describe+`; exit 75`)
-	for key, body := range m.objects() {
-		m.WriteFile(key, string(body))
-	}
-	m.WriteFile("unpack.py", pythonIn(t, "checkpoints.md", "# unpack.py"))
-	unpacked := m.StartCommand(exec.Command("sh", "-ec", `"$0" unpack.py train-42 restored; cd restored; `+describe+`; chmod -R u+w .`, python(t))).Wait()
+	m.WriteFile("unpack.py", manual.Find(t, "docs/checkpoints.md", "# unpack.py"))
+	commands := strings.NewReplacer("aws ", tool("aws").Path+` >&2 --endpoint-url "$AWS_ENDPOINT_URL_S3" `, "python3", python(t), "s3://bucket", "s3://"+*m.bucket).
+		Replace(manual.Find(t, "docs/checkpoints.md", "aws s3 sync"))
+	unpacked := m.StartCommand(exec.Command("sh", "-ec", commands+`cd restored; `+describe+`; chmod -R u+w .`)).Wait()
 	if stored.Code != 75 || !strings.Contains(stored.Stdout, "9000000") || unpacked.Stdout != stored.Stdout {
 		t.Errorf("stored\n%s\nunpacked\n%s", stored.Stdout, unpacked.Stdout)
 	}

@@ -18,6 +18,7 @@ data "aws_subnet" "default" {
 resource "aws_security_group" "builders" {}
 
 resource "aws_iam_role" "builders" {
+  name = "builders"
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "ec2.amazonaws.com" } }]
