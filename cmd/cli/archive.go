@@ -83,6 +83,14 @@ func (a *openedArchive) warn(message string) {
 	warn(timeline.Printable(message))
 }
 
+// heading names a log on standard error, so that a pipe gets only the logs.
+func (a *openedArchive) heading(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.erase()
+	fmt.Fprintf(os.Stderr, "==> %s <==\n", timeline.Printable(name))
+}
+
 func (a *openedArchive) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()

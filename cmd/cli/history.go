@@ -23,7 +23,7 @@ own AWS credentials, which need s3:ListBucket and s3:GetObject.`,
 		Example: "  lastcall history s3://example-logs/drains --since 7d",
 		Args:    urlAnd(0),
 	}
-	age := cmd.Flags().String("since", "", "only drains that began within `AGE`, such as 7d or 36h, or from a date such as 2027-01-31 (UTC)")
+	age := cmd.Flags().String("since", "", "only drains that began within `AGE`, such as 7d or 36h, or from a date or time such as 2027-01-31 08:00 (UTC)")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var since time.Time
@@ -42,8 +42,10 @@ own AWS credentials, which need s3:ListBucket and s3:GetObject.`,
 			return printable(err)
 		case *asJSON:
 			err = printStoredJSON(cmd.OutOrStdout(), history)
+		case len(history.Drains)+history.Older == 0:
+			fmt.Fprintf(os.Stderr, "No drains found under %s. Compare it with the s3 step's bucket and prefix, up to any placeholder.\n", args[0])
 		case len(history.Drains) == 0:
-			fmt.Fprintln(os.Stderr, "No drains found.")
+			fmt.Fprintf(os.Stderr, "No drains since %s UTC, and %d before.\n", since.UTC().Format(time.DateTime), history.Older)
 		default:
 			err = history.Print(cmd.OutOrStdout())
 		}
@@ -57,7 +59,7 @@ own AWS credentials, which need s3:ListBucket and s3:GetObject.`,
 
 // parseSince returns the zero time for text that it cannot read.
 func parseSince(text string, now time.Time) time.Time {
-	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+	for _, layout := range []string{time.DateOnly, time.DateTime, "2006-01-02 15:04", time.RFC3339} {
 		if t, err := time.Parse(layout, text); err == nil {
 			return t
 		}

@@ -20,7 +20,8 @@ func newLogs() *cobra.Command {
 		GroupID: groupLookBack,
 		Short:   "Print or save the logs that an instance shipped",
 		Long: `Print a log as it was written, across rotations and drains, each line once. PATH is
-a log's path or last name, a folder, a glob, or journal/UNIT. Without one, list the logs.
+a log's path or the end of it, a folder, a glob, or journal/UNIT. Without one, list
+the logs.
 
 Whatever is missing or damaged is named on standard error, and the status is then 1.`,
 		Example: `  lastcall logs s3://example-logs/drains/i-0abc
@@ -47,6 +48,9 @@ Whatever is missing or damaged is named on standard error, and the status is the
 			return printable(err)
 		}
 		logs, err := catalog.Select(args[1:])
+		if len(logs) > 1 {
+			catalog.Heading = stored.heading
+		}
 		switch {
 		case err != nil:
 		case *dir != "":

@@ -75,15 +75,15 @@ func readReportFile(name string) (report archive.Report, err error) {
 	file := os.Stdin
 	if name != "-" {
 		if file, err = os.Open(name); err != nil {
-			return report, err
+			return report, fmt.Errorf("%w; give a report's file, or s3://BUCKET/PREFIX/INSTANCE", err)
 		}
 		defer file.Close()
 	}
 	text, err := io.ReadAll(io.LimitReader(file, archive.MaxReport))
-	if err == nil {
-		report, err = archive.ParseReport(text)
-	}
 	if err != nil {
+		return report, err
+	}
+	if report, err = archive.ParseReport(text); err != nil {
 		return report, fmt.Errorf("read %s: %w", file.Name(), err)
 	}
 	return report, nil

@@ -72,13 +72,17 @@ func TestDrainsAreReadBackAfterTheInstanceHasGone(t *testing.T) {
 		}
 	}
 	for command, want := range map[string]string{
-		"logs " + place + " app.log":              "1 it is damaged",
-		"logs " + place + " other.log":            "1 has no log other.log",
-		"history s3://example-logs":               "1 1 report could not be read",
-		"history s3://misspelt":                   "1 NoSuchBucket",
-		"history example-logs":                    "2 is not a URL",
-		"history s3://example-logs --since seven": "2 write it like 7d",
-		"report config.yaml":                      "1 not a drain's report",
+		"logs " + place + " app.log":                           "1 it is damaged",
+		"logs " + place + " other.log":                         "1 has no log other.log",
+		"history s3://example-logs":                            "1 1 report could not be read",
+		"history s3://misspelt":                                "1 NoSuchBucket",
+		"history example-logs":                                 "2 is not a URL",
+		"history s3://example-logs --since seven":              "2 write it like 7d",
+		"history s3://example-logs/misspelt":                   "0 No drains found under s3://example-logs/misspelt",
+		"history s3://example-logs --since 2999-01-01":         "0 and 2 before",
+		"logs " + place + "/20270102T080000.000Z-spot/app.log": "1 end the URL at the drain",
+		"report " + r.ID():                                     "1 s3://BUCKET/PREFIX/INSTANCE",
+		"report config.yaml":                                   "1 not a drain's report",
 	} {
 		status, words, _ := strings.Cut(want, " ")
 		if got := r.Run(strings.Fields(command)...); fmt.Sprint(got.Code) != status || !strings.Contains(got.Stderr, words) {

@@ -1,15 +1,11 @@
 package archive
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lastcalld/lastcall/internal/logship"
-	"github.com/lastcalld/lastcall/internal/logship/logdir"
 )
 
 // A Catalog is the logs of one instance, from all its drains.
@@ -29,6 +24,9 @@ type Catalog struct {
 	byName  map[string][]*version
 	// tell hears of each thing that is missing or damaged, from any goroutine.
 	tell func(format string, args ...any)
+
+	// Heading, if set, is told each log's name before Print writes it.
+	Heading func(name string)
 
 	done, total atomic.Int64 // compressed bytes, for progress
 }
@@ -82,6 +80,9 @@ type Log struct {
 // Catalog lists the objects of the instance or the drain that the archive's folder is for.
 // Reading tells problem of whatever is missing or damaged, one call at a time.
 func (a *Archive) Catalog(ctx context.Context, problem func(string)) (*Catalog, error) {
+	if own := folderOf(a.prefix); own != "" && string(own)+"/" != a.prefix {
+		return nil, fmt.Errorf("end the URL at the drain, %s, and give a log's path after it as an argument of its own", a.url(string(own)))
+	}
 	folders, err := a.instanceDrains(ctx)
 	if err != nil {
 		return nil, err
@@ -156,118 +157,4 @@ func (c *Catalog) load(ctx context.Context, d *storedDrain) error {
 			}
 		}
 	})
-}
-
-// matches reports whether a log is one that the user asked for: by its path, a folder, a
-// glob or its last name alone.
-func matches(asked, name string) bool {
-	rooted := path.Join("/", name)
-	return slices.ContainsFunc([]string{asked, logship.Path(asked).InKey()}, func(asked string) bool {
-		full := path.Join("/", asked)
-		return strings.HasPrefix(rooted+"/", full+"/") || logdir.Matches(full, rooted) ||
-			!strings.Contains(asked, "/") && (asked == path.Base(name) || logdir.Matches("/"+asked, "/"+path.Base(name)))
-	})
-}
-
-// Select returns the logs that were asked for in that order, or all by name. A rotated file
-// is part of its log, unless it was asked for alone.
-func (c *Catalog) Select(asked []string) ([]*Log, error) {
-	names := slices.Sorted(maps.Keys(c.byName))
-	chosen, order := map[string]*Log{}, []string{}
-	if len(asked) == 0 {
-		asked = []string{"/"}
-	}
-	for _, pattern := range asked {
-		found := pattern == "/"
-		for _, name := range names {
-			if !matches(pattern, name) {
-				continue
-			}
-			if found = true; chosen[name] == nil {
-				chosen[name], order = &Log{Name: name, versions: slices.Clone(c.byName[name])}, append(order, name)
-			}
-		}
-		if told := c.tellUnshipped(pattern); !found && !told {
-			return nil, fmt.Errorf("%s has no log %s; without a path, this command lists them", c.archive.url(c.archive.prefix), pattern)
-		}
-	}
-	for _, name := range names {
-		if base, rank := rotationOf(name); chosen[base] != nil && len(c.byName[name][0].stream) > 0 {
-			for _, v := range c.byName[name] {
-				v.rotated, v.zipped, v.rank = true, path.Ext(name) == ".gz", rank
-			}
-			chosen[base].versions = append(chosen[base].versions, c.byName[name]...)
-			delete(chosen, name)
-		}
-	}
-	var logs []*Log
-	for _, name := range order {
-		if log := chosen[name]; log != nil {
-			slices.SortFunc(log.versions, olderFirst)
-			logs = append(logs, log)
-		}
-	}
-	return logs, nil
-}
-
-// tellUnshipped tells of what no piece shows: logs that the last drain could not ship or that
-// it has no offsets for, and objects that are no pieces. It reports whether there were any logs.
-func (c *Catalog) tellUnshipped(asked string) (told bool) {
-	last := c.drains[len(c.drains)-1]
-	for _, r := range last.logs.NotShipped {
-		if r.Pieces == "" && (matches(asked, r.Path.InKey()) || logdir.Matches(string(r.Path), asked)) {
-			c.tell("%s was not shipped in full: %s", r.Path, r.Reason)
-			told = true
-		}
-	}
-	if n := last.logs.Unlisted.NotShipped; n > 0 && asked == "/" {
-		c.tell("%d more logs were not shipped in full, which the report does not name", n)
-	}
-	for _, d := range c.drains {
-		for _, key := range d.strays {
-			if matches(asked, path.Dir(strings.TrimPrefix(key, string(d.folder)))) {
-				c.tell("%s is left out, as it is not named like a piece of a log", c.archive.url(key))
-			}
-		}
-	}
-	return told
-}
-
-var rotatedNames = sync.OnceValue(func() [2]*regexp.Regexp {
-	const date = `\d{4}-?\d\d-?\d\d[\d._:TZ-]*?`
-	return [2]*regexp.Regexp{
-		regexp.MustCompile(`^(.*[^/])[._-](` + date + `)(\.[a-z]+?)??(?:\.gz)?$`), // app.log-20270102, app-2027-01-02.log
-		regexp.MustCompile(`^(.*[^/])\.(\d{1,4}|old)()(?:\.gz)?$`),                // app.log.1
-	}
-})
-
-// rotationOf returns the log that a name would be a rotation of, and its place among the others.
-// A name such as worker-1.log is taken for a log of its own.
-func rotationOf(name string) (log string, rank int64) {
-	if match := rotatedNames()[0].FindStringSubmatch(name); match != nil {
-		digits := strings.Map(func(r rune) rune {
-			if r < '0' || r > '9' {
-				return -1
-			}
-			return r
-		}, match[2])
-		rank, _ = strconv.ParseInt((digits + "0000000000")[:18], 10, 64)
-		return match[1] + strings.TrimSuffix(match[3], ".gz"), rank
-	}
-	if match := rotatedNames()[1].FindStringSubmatch(name); match != nil {
-		number, _ := strconv.ParseInt(match[2], 10, 64)
-		return match[1], -number
-	}
-	return "", 0
-}
-
-// olderFirst orders versions by drain, and within one has rotated files come before the log itself.
-func olderFirst(a, b *version) int {
-	place := func(v *version) int64 {
-		if v.rotated {
-			return v.rank
-		}
-		return 1 << 62
-	}
-	return cmp.Or(cmp.Compare(a.drain.number, b.drain.number), cmp.Compare(place(a), place(b)), cmp.Compare(a.name, b.name), cmp.Compare(a.stream, b.stream))
 }

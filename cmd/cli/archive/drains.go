@@ -31,7 +31,9 @@ func (f folder) started() time.Time {
 	return started
 }
 
-func byAge(a, b folder) int { return cmp.Or(cmp.Compare(a.id(), b.id()), cmp.Compare(a, b)) }
+func byAge(a, b folder) int {
+	return cmp.Or(cmp.Compare(a.id(), b.id()), cmp.Compare(a.instance(), b.instance()), cmp.Compare(a, b))
+}
 
 var drainFolder = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^((?:[^/]*/)*?\d{8}T\d{6}(?:\.\d+)?Z-[^/]+)/`)
@@ -45,9 +47,25 @@ func folderOf(key string) folder {
 	return ""
 }
 
-// drains finds the drains at any depth, oldest first, without listing all their logs.
+// drains finds the archive's drains, oldest first. If its prefix ends in an instance that
+// is not there, that instance may lie deeper, as under a step's prefix with {group}.
 func (a *Archive) drains(ctx context.Context) ([]folder, error) {
-	if own := folderOf(a.prefix); own != "" {
+	found, err := a.drainsBelow(ctx, a.prefix)
+	own := folderOf(a.prefix)
+	parent, instance := path.Split(strings.TrimSuffix(a.prefix, "/"))
+	if own != "" {
+		parent, instance = path.Split(path.Dir(string(own)))
+	}
+	if len(found) > 0 || err != nil || !strings.HasPrefix(instance, "i-") {
+		return found, err
+	}
+	found, err = a.drainsBelow(ctx, parent)
+	return slices.DeleteFunc(found, func(f folder) bool { return f.instance() != instance || own != "" && f.id() != own.id() }), err
+}
+
+// drainsBelow finds the drains at any depth, oldest first, without listing all their logs.
+func (a *Archive) drainsBelow(ctx context.Context, prefix string) ([]folder, error) {
+	if own := folderOf(prefix); own != "" {
 		page, err := a.page(ctx, s3.ListObjectsV2Input{Prefix: aws.String(string(own) + "/"), MaxKeys: aws.Int32(1)})
 		if err != nil || len(page.Contents) == 0 {
 			return nil, err
@@ -56,7 +74,7 @@ func (a *Archive) drains(ctx context.Context) ([]folder, error) {
 	}
 	s := drainSearch{Archive: a, requests: make(chan struct{}, parallel/4)}
 	s.group, ctx = errgroup.WithContext(ctx)
-	s.start(func() error { return s.descend(ctx, a.prefix) })
+	s.start(func() error { return s.descend(ctx, prefix) })
 	err := s.group.Wait()
 	slices.SortFunc(s.found, byAge)
 	return slices.Compact(s.found), err

@@ -19,6 +19,7 @@ import (
 type History struct {
 	Drains []Drain `json:"drains"` // oldest first
 	Totals []Total `json:"totals"` // by reason
+	Older  int     `json:"-"`      // how many were left out for their age
 }
 
 // A Drain is one row of a History.
@@ -68,6 +69,10 @@ type Losses struct {
 	BytesNotShipped int64 `json:"bytes_not_shipped"`
 }
 
+func (l Losses) plus(more Losses) Losses {
+	return Losses{l.LogsNotShipped + more.LogsNotShipped, l.BytesNotShipped + more.BytesNotShipped}
+}
+
 // A Total sums up the drains of one reason.
 type Total struct {
 	Reason        api.Reason `json:"reason"`
@@ -86,7 +91,13 @@ func (a *Archive) History(ctx context.Context, since time.Time) (History, error)
 	if err != nil {
 		return History{}, err
 	}
-	folders = slices.DeleteFunc(folders, func(f folder) bool { return f.started().Before(since) })
+	older := map[[2]string]bool{}
+	folders = slices.DeleteFunc(folders, func(f folder) bool {
+		if f.started().Before(since) {
+			older[[2]string{f.instance(), f.id()}] = true
+		}
+		return f.started().Before(since)
+	})
 	drains := make([]Drain, len(folders))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
@@ -101,7 +112,29 @@ func (a *Archive) History(ctx context.Context, since time.Time) (History, error)
 	if err := group.Wait(); err != nil {
 		return History{}, err
 	}
-	return History{drains, totals(drains)}, nil
+	drains = mergeCopies(drains)
+	return History{drains, totals(drains), len(older)}, nil
+}
+
+// mergeCopies makes one row of a drain that several s3 steps have stored. Their reports
+// differ in the logs, and in how late each was saved.
+func mergeCopies(rows []Drain) []Drain {
+	merged := rows[:0]
+	for _, d := range rows {
+		n := len(merged) - 1
+		if n < 0 || merged[n].ID != d.ID || merged[n].InstanceID != d.InstanceID {
+			merged = append(merged, d)
+			continue
+		}
+		kept := &merged[n]
+		losses := kept.plus(d.Losses)
+		// A damaged report is never hidden, as nobody knows what its step lost.
+		if d.damaged || !kept.damaged && d.Error == "" && (kept.Error != "" || d.Seconds > kept.Seconds) {
+			*kept = d
+		}
+		kept.Losses = losses
+	}
+	return merged
 }
 
 func (a *Archive) row(ctx context.Context, f folder) (Drain, error) {
@@ -131,7 +164,7 @@ func totals(drains []Drain) []Total {
 	for _, d := range drains {
 		t := byReason[d.Reason]
 		t.Reason, t.Drains, t.FailedSteps = d.Reason, t.Drains+1, t.FailedSteps+len(d.FailedSteps)
-		t.Losses = Losses{t.LogsNotShipped + d.LogsNotShipped, t.BytesNotShipped + d.BytesNotShipped}
+		t.Losses = t.plus(d.Losses)
 		if t.Jobs.add(d.Jobs); d.Error != "" {
 			t.WithoutReport++
 		}

@@ -141,3 +141,41 @@ func FuzzAnyReportIsDrawnAsText(f *testing.F) {
 		}
 	})
 }
+
+func TestADrainThatSeveralStepsStoredCountsOnce(t *testing.T) {
+	r := newRig(t)
+	early, late := spot(day, 20*time.Second), spot(day, 30*time.Second)
+	early.Jobs.Finished, late.Jobs.Finished = 1, 2
+	early.Logs.NotShipped, late.Logs.NotShipped = []logship.Remark{{Path: "/a", Reason: "denied"}}, []logship.Remark{{Path: "/b", Reason: "denied"}}
+	r.plantReport("drains/app/i-01", early)
+	r.plantReport("drains/audit/i-01", late)
+	r.plantReport("drains/app/i-02", early)
+	unreported := "drains/web/i-01/20270102T080000.000Z-spot"
+	r.bucket.Put(unreported+"/", nil)
+	history := r.history("drains", time.Time{})
+	if sum := history.Totals[0]; sum.Drains != 2 || sum.Jobs.Finished != 3 || sum.LogsNotShipped != 3 || sum.WithoutReport != 0 {
+		t.Errorf("the total is %+v", sum)
+	}
+	if _, problems := r.read("drains/i-01"); strings.Count(problems, "not shipped in full") != 2 {
+		t.Errorf("want what each step lost, and got:\n%s", problems)
+	}
+	if older := r.history("drains", day.Add(time.Hour)).Older; older != 2 {
+		t.Errorf("%d drains count as older", older)
+	}
+	r.bucket.Put(unreported+"/report.json", []byte("{"))
+	if damaged := r.history("drains", time.Time{}).Damaged(); len(damaged) != 1 || !strings.HasSuffix(damaged[0].URL, unreported) {
+		t.Errorf("the damaged reports are %+v", damaged)
+	}
+}
+
+func TestAnInstanceIsFoundWithoutItsGroup(t *testing.T) {
+	r := newRig(t)
+	r.plantReport("drains/workers/i-01", spot(day, time.Second))
+	r.plantReport("drains/workers/i-01", spot(day.Add(time.Hour), time.Second))
+	r.plantReport("drains/workers/i-012", spot(day, time.Second))
+	for prefix, want := range map[string]int{"drains/i-01": 2, "i-01": 2, "drains/i-01/20270102T080000.000Z-spot": 1, "drains/i-0": 0, "other/i-01": 0} {
+		if got := r.history(prefix, time.Time{}).Drains; len(got) != want {
+			t.Errorf("%s has the drains %+v, want %d", prefix, got, want)
+		}
+	}
+}

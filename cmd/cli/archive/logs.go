@@ -37,11 +37,39 @@ func (c *Catalog) expect(logs []*Log) []int64 {
 	return sizes
 }
 
-// Print writes the logs to out, one after another.
+// A lineWriter knows whether it has stopped in the middle of a line.
+type lineWriter struct {
+	io.Writer
+	inLine bool
+}
+
+func (w *lineWriter) Write(data []byte) (int, error) {
+	if len(data) > 0 {
+		w.inLine = data[len(data)-1] != '\n'
+	}
+	return w.Writer.Write(data)
+}
+
+// Print writes the logs to out, each from the start of a line.
 func (c *Catalog) Print(ctx context.Context, out io.Writer, logs []*Log) error {
 	c.expect(logs)
+	lines := &lineWriter{Writer: out}
 	for _, log := range logs {
-		if err := c.write(ctx, out, log); err != nil {
+		if lines.inLine {
+			if _, err := io.WriteString(lines, "\n"); err != nil {
+				return err
+			}
+		}
+		if c.Heading != nil {
+			c.Heading(log.Name)
+		}
+		// A rotated file is text when printed alone too. Save leaves it as its name says.
+		if base, _ := rotationOf(log.Name); base != "" && path.Ext(log.Name) == ".gz" {
+			for _, v := range log.versions {
+				v.zipped = true
+			}
+		}
+		if err := c.write(ctx, lines, log); err != nil {
 			return err
 		}
 	}

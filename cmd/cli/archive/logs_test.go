@@ -179,3 +179,20 @@ func TestSavingWritesNothingOutsideItsFolder(t *testing.T) {
 		t.Errorf("the problems are:\n%s", problems)
 	}
 }
+
+func TestALogIsFoundByAnyEndOfItsPathAndWithOnlyRotatedFilesLeft(t *testing.T) {
+	r := newRig(t)
+	r.sh(`mkdir web; printf one >app.log; echo two >web/app.log; echo 1 | gzip >gone.log.2.gz; echo 2 >gone.log.1
+		echo monday >day-2027-01-04.log; echo tuesday >day-2027-01-05.log; echo new >packed.log; echo zstd >packed.log.1.zst`)
+	r.drain()
+	r.expect("app.log", "one\ntwo\n")
+	for _, asked := range []string{"web/app.log", "./web/app.log", "web", "web/", "w*/*.log"} {
+		r.expect(asked, "two\n")
+	}
+	r.expect(r.dir+"/app.log", "one")
+	r.expect("gone.log", "1\n2\n")
+	r.expect("gone.log.2.gz", "1\n")
+	r.expect("day.log", "monday\ntuesday\n")
+	r.expect("packed.log", "new\n", "packed.log.1.zst is left out")
+	r.expect("packed.log.1.zst", "zstd\n")
+}

@@ -69,7 +69,7 @@ func (a *Archive) instanceDrains(ctx context.Context) ([]folder, error) {
 	case err != nil:
 		return nil, err
 	case len(drains) == 0:
-		return nil, fmt.Errorf("%s holds no drain; lastcall history lists those of a prefix", a.url(a.prefix))
+		return nil, fmt.Errorf("%s holds no drain; end the URL with an instance's id, which lastcall history lists", a.url(a.prefix))
 	case slices.ContainsFunc(drains, func(f folder) bool { return f.instance() != drains[0].instance() }):
 		newest, _ := strings.CutSuffix(string(drains[len(drains)-1]), "/"+drains[len(drains)-1].id())
 		return nil, fmt.Errorf("%s holds several instances; name one, such as %s", a.url(a.prefix), a.url(newest))

@@ -89,13 +89,15 @@ func (l Losses) lost() string {
 // PrintLogs writes the logs' names, with what they take in the bucket.
 func PrintLogs(out io.Writer, logs []*Log) error {
 	t := newTable(out)
-	t.row("COMPRESSED", "DRAINS", "LOG")
+	t.row("COMPRESSED", "ROTATED FILES", "DRAINS", "LOG")
 	for _, log := range logs {
-		drains, size := map[*storedDrain]bool{}, int64(0)
+		drains, rotated, size := map[string]bool{}, map[string]bool{}, int64(0)
 		for _, v := range log.versions {
-			drains[v.drain], size = true, size+v.storedSize()
+			if drains[v.drain.id()], size = true, size+v.storedSize(); v.rotated {
+				rotated[v.name] = true
+			}
 		}
-		t.row(words.Bytes(size), fmt.Sprint(len(drains)), log.Name)
+		t.row(words.Bytes(size), fmt.Sprint(len(rotated)), fmt.Sprint(len(drains)), log.Name)
 	}
 	return t.Flush()
 }
