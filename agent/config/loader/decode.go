@@ -239,6 +239,8 @@ func (v value) checkText(text string) error {
 	switch key := v.rule; {
 	case (key == "socket" || key == "state_dir") && !filepath.IsAbs(text):
 		return errors.New("must be a full path that starts with /; remove the key for the default")
+	case key == "socket" && strings.HasSuffix(text, "/"):
+		return fmt.Errorf("names a folder; add the socket's name, as in %slastcall.sock", text)
 	case key == "socket" && len(text) > 107: // what fits in a sockaddr_un
 		return fmt.Errorf("is %d bytes long, and a socket's path can have 107; use a shorter one", len(text))
 	case key == "listen" && text != "":

@@ -212,6 +212,8 @@ func TestEachMistakeGivesOneErrorWithItsFix(t *testing.T) {
 		"```yaml\nlog: {}\n```":                "remove any ``` line",
 		"log:\n\tlevel: info":                  `indent with spaces`,
 		"# caf\xe9\nlog: {}":                   `save the file as UTF-8`,
+		"protection:\n  linger:\u00a05m":       `no-break space after the colon`,
+		"socket: /run/lastcall/":               `names a folder`,
 		"socket:\u00a0/s\nlog: {}":             `no-break space on line 1`,
 		"webhooks: [{}]":                       `webhooks[0]: has no url`,
 		"steps: {type: elb}":                   `start each item with "- "`,

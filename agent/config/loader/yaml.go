@@ -107,7 +107,11 @@ func (l *loader) entries(v value, want reflect.Type) map[string]value {
 		keyOf = strings.TrimSpace
 	}
 	if v.node.Kind != yaml.MappingNode && !v.isNull() { // null is a section that is all commented out
-		l.complain(v, `must be "key: value" pairs%s`, words.Suggest("", slices.Sorted(maps.Keys(fields(want)))))
+		fix := words.Suggest("", slices.Sorted(maps.Keys(fields(want))))
+		if strings.Contains(v.node.Value, ":\u00a0") {
+			fix = "; replace the no-break space after the colon with a plain one"
+		}
+		l.complain(v, `must be "key: value" pairs%s`, fix)
 		return nil
 	}
 	var merged map[string]yaml.Node
