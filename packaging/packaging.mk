@@ -3,8 +3,8 @@
 # v1.2.3 gives 1.2.3, and a later commit 1.2.3+4.gabcdef0, which both deb and rpm sort after it.
 # With no tag it is the changelog's first version, as 1.2.3~400.gabcdef0, which sorts before that.
 ifndef VERSION
-VERSION := $(shell { git describe --tags --match 'v[0-9]*' || \
-	echo "$$(grep -m1 -oP '^.. \K[0-9]+\.[0-9.]+' CHANGELOG.md)-$$(git rev-list --count HEAD).g$$(git rev-parse --short HEAD)"; } 2>/dev/null | \
+VERSION := $(shell { git describe --tags --abbrev=7 --match 'v[0-9]*' || \
+	echo "$$(grep -m1 -oP '^.. \K[0-9]+\.[0-9.]+' CHANGELOG.md)-$$(git rev-list --count HEAD).g$$(git rev-parse --short=7 HEAD)"; } 2>/dev/null | \
 	sed -E 's/^v//; s/-([0-9]*)-g/+\1.g/; s/-/~/g')
 endif
 # Every time in a package is the commit's, so that a build can be repeated to the byte.
