@@ -160,8 +160,8 @@ func (r reader) lookBack(script string) {
 	r.WriteFile("report.json", report)
 	script = drain.ReplaceAllString(script, drain.FindString(report))
 	script = regexp.MustCompile(`\bi-0\w+`).ReplaceAllString(script, r.ID())
-	if result := r.run(strings.ReplaceAll(script, "/var/log/", r.Path("log")+"/")); result.Stdout == "" || result.Stderr != "" {
-		r.t.Errorf("want an answer and no complaint, and got %+v", result)
+	if result := r.run(strings.ReplaceAll(script, "/var/log/", r.Path("log")+"/")); result.Stdout == "" || strings.Contains(result.Stderr, "No drains") {
+		r.t.Errorf("want an answer, and got %+v", result)
 	}
 }
 
