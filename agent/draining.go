@@ -100,9 +100,16 @@ func (m *Machine) finished() bool {
 // returnToService ends a drain that no notice asks for any more.
 func (m *Machine) returnToService() {
 	if d := m.state.Drain; d != nil && !d.Wanted() && !m.whereabouts.polled.IsZero() {
-		d.CallOff(m.now())
-		m.state.LastReport, m.state.Drain, m.state.Termination = &d.Report, nil, nil
-		clear(m.tasks.retries)
-		m.jobs.stopsPlanned, m.jobs.nextStop = drain.Slot{}, time.Time{}
+		m.callOffDrain()
 	}
+}
+
+func (m *Machine) callOffDrain() {
+	d := m.state.Drain
+	if d.CallOff(m.now()); m.leaving() {
+		m.closeHook(HookClosed)
+	}
+	m.state.LastReport, m.state.Drain, m.state.Termination = &d.Report, nil, nil
+	clear(m.tasks.retries)
+	m.jobs.stopsPlanned, m.jobs.nextStop = drain.Slot{}, time.Time{}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lastcalld/lastcall/cloud"
@@ -55,7 +56,7 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.do(Warn{"discarded the saved state of another instance, " + found.State.Instance.ID})
 	default:
 		m.state = *found.State
-		m.resume(found.Jobs)
+		m.resume(found)
 	}
 	if found.Protecting == instance.ID {
 		m.state.Claim = cmp.Or(m.state.Claim, ClaimSet)
@@ -77,16 +78,18 @@ func (m *Machine) adopt(instance cloud.Instance) {
 	}
 }
 
-func (m *Machine) resume(jobs []Job) {
-	if m.state.Drain != nil {
-		m.state.Drain.Resume(m.plan, m.now())
+func (m *Machine) resume(found Found) {
+	if d := m.state.Drain; d != nil {
+		if d.Resume(m.plan, m.now()); slices.Contains(found.Ended, d.ID) {
+			m.callOffDrain()
+		}
 	}
 	if m.state.Boot != m.boot { // no job has survived, so there is no holder to wait for
 		m.state.Boot, m.jobs.admittingSince = m.boot, m.started.Add(-unknownHolderWindow)
 		m.wake()
 		return
 	}
-	for _, job := range jobs {
+	for _, job := range found.Jobs {
 		m.resumeJob(job)
 	}
 }

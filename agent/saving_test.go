@@ -157,6 +157,26 @@ func TestUnsavedHolderOutlivesANoticeJustAfterARestart(t *testing.T) {
 	})
 }
 
+func TestDrainWhoseEndCouldNotBeSavedStaysOver(t *testing.T) {
+	tellEach(t, usual, map[string]func(*story){
+		"the disk is still full": func(*story) {},
+		"it has room again":      func(s *story) { s.Disk.SetFull(false) },
+		"a scale-in has begun":   func(s *story) { s.ForceTerminate() },
+	}, func(s *story, meanwhile func(*story)) {
+		s.start()
+		s.drain(api.DrainRequest{})
+		s.pass(10 * time.Second)
+		s.Disk.SetFull(true)
+		s.resume()
+		job := s.job(time.Minute)
+		s.Stop()
+		meanwhile(s)
+		s.start()
+		s.pass(2 * time.Minute)
+		s.expectFate(job, sim.Finished)
+	})
+}
+
 func TestLostStateDropsNoProtectionUnderAHolder(t *testing.T) {
 	tell(t, func(s *story) {
 		s.Config.Protection.Mode, s.Config.Protection.Linger = config.ModeAlways, 0

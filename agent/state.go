@@ -149,6 +149,8 @@ type Found struct {
 	// Protecting names the instance whose flag the daemon has claimed. It is kept apart from the
 	// state, and so outlasts a full disk and a deleted file.
 	Protecting string
+	// Ended has the ids of drains that are over, although the state may still have one of them.
+	Ended []string
 	// Lost says why something that was saved, or should have been, may be missing.
 	Lost error
 }

@@ -24,6 +24,8 @@ func Read(dir string) agent.Found {
 	for _, entry := range entries {
 		if id, marked := strings.CutPrefix(entry.Name(), protectingMark); marked {
 			found.Protecting = id
+		} else if id, marked := strings.CutPrefix(entry.Name(), endedMark); marked {
+			found.Ended = append(found.Ended, id)
 		} else if entry.Name() == behindMark {
 			found.Lost = cmp.Or(found.Lost, fmt.Errorf("the last daemon could not save all jobs in %s", dir))
 		}

@@ -6,7 +6,7 @@
 // background fsync makes the state outlive the machine too, which no job does. When
 // the log has grown it is rewritten and renamed into place.
 //
-// Two empty files, which even a full disk has room for, say what the log may have missed.
+// Empty files, which even a full disk has room for, say what the log may have missed.
 package store
 
 import (
@@ -38,6 +38,8 @@ const (
 	protectingMark = "protecting-"
 	// behindMark exists while a job with a ttl could not be saved. Other jobs come back by themselves.
 	behindMark = "jobs-not-saved"
+	// endedMark, with a drain's id, exists while the end of that drain could not be saved.
+	endedMark = "ended-"
 	// slack is how far the log may outgrow twice its live content.
 	slack = 1 << 20
 	// drainSlack replaces it while there is a drain, which has no time for a rewrite's fsync.
@@ -76,7 +78,7 @@ func Open(dir string) (*Store, agent.Found) {
 	if found.Lost != nil && keepAside(filepath.Join(dir, fileName)) == nil {
 		found.Lost = fmt.Errorf("%w (kept as %s.damaged)", found.Lost, fileName)
 	}
-	removeTemporaries(dir)
+	removeStartingWith(dir, temporary) // left by a crash in mid-rewrite
 	// What the disk refuses now, it may have refused the last process.
 	if err := tryWriting(dir); err != nil && found.Lost == nil {
 		found.Lost = fmt.Errorf("the state in %s may be out of date: %w", dir, cause(err))
@@ -93,11 +95,10 @@ func keepAside(path string) error {
 	return os.Rename(path, aside)
 }
 
-// removeTemporaries clears away what a crash in mid-rewrite has left.
-func removeTemporaries(dir string) {
+func removeStartingWith(dir, prefix string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), temporary) {
+		if strings.HasPrefix(entry.Name(), prefix) {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}
@@ -123,6 +124,9 @@ func (s *Store) Save(change agent.Save) error {
 	err := s.write(change)
 	if err != nil && slices.ContainsFunc(change.Jobs, func(c agent.JobChange) bool { return c.Job != nil && !c.Job.Expires.IsZero() }) {
 		s.mark(behindMark)
+	}
+	if state := change.State; err != nil && state != nil && state.LastReport != nil {
+		s.mark(endedMark + state.LastReport.ID)
 	}
 	return err
 }
@@ -212,6 +216,7 @@ func (s *Store) rewrite() error {
 	err = errors.Join(os.MkdirAll(s.dir, 0o700), renameio.WriteFile(path, content.Bytes(), 0o600, renameio.WithTempDir(s.dir), renameio.IgnoreUmask()))
 	if err == nil {
 		_ = os.Remove(filepath.Join(s.dir, behindMark))
+		removeStartingWith(s.dir, endedMark)
 		s.size = content.Len()
 		s.log, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcalld/lastcall/agent"
+	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/cloud"
 )
 
@@ -237,11 +238,16 @@ func TestMarksOutlastAFullDiskAndADeletedFile(t *testing.T) {
 	if found := save(agent.Save{Jobs: job}, true); found.Lost == nil {
 		t.Error("a job with a ttl was lost without a trace")
 	}
+	save(agent.Save{}, false)
+	state.LastReport = &api.Report{ID: "first"}
+	if found := save(agent.Save{State: state}, true); !slices.Equal(found.Ended, []string{"first"}) {
+		t.Errorf("after a drain whose end was not saved: %+v", found)
+	}
 	if _ = os.Remove(filepath.Join(dir, fileName)); Read(dir).Protecting != "i-1" {
 		t.Error("the claim went with the file")
 	}
 	state = &agent.State{Instance: cloud.Instance{ID: "i-2"}}
-	if found := save(agent.Save{State: state}, false); found.Protecting != "" || found.Lost != nil {
+	if found := save(agent.Save{State: state}, false); found.Protecting != "" || found.Ended != nil || found.Lost != nil {
 		t.Errorf("on another instance: %+v", found)
 	}
 }

@@ -22,7 +22,8 @@ type Disk struct {
 	saved      Image
 	unsaved    *Image // what the running daemon would have saved, while the disk is full
 	full       bool
-	protecting string // as agent.Found has it
+	protecting string   // as agent.Found has it
+	ended      []string // the same
 }
 
 // An Image is what a disk holds at one moment. The zero value is an empty disk.
@@ -48,9 +49,12 @@ func (d *Disk) Save(change agent.Save) error {
 		if d.unsaved == nil {
 			d.unsaved = new(d.saved.clone())
 		}
+		if state := change.State; state != nil && state.LastReport != nil {
+			d.ended = append(d.ended, state.LastReport.ID)
+		}
 		return errors.Join(d.unsaved.apply(change), syscall.ENOSPC)
 	}
-	if d.unsaved != nil {
+	if d.ended = nil; d.unsaved != nil {
 		d.saved, d.unsaved = *d.unsaved, nil
 	}
 	return d.saved.apply(change)
@@ -75,7 +79,7 @@ func (i *Image) apply(change agent.Save) (err error) {
 func (d *Disk) Read() (found agent.Found) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.unsaved, found.Protecting = nil, d.protecting
+	d.unsaved, found.Protecting, found.Ended = nil, d.protecting, d.ended
 	switch {
 	case d.saved.damaged:
 		found.Lost = errors.New("the state file is damaged")
@@ -108,7 +112,7 @@ func (d *Disk) Erase() { d.Load(Image{}) }
 func (d *Disk) Replace() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.saved, d.unsaved, d.protecting = Image{}, nil, ""
+	d.saved, d.unsaved, d.protecting, d.ended = Image{}, nil, "", nil
 }
 
 // Image returns what a crash at this moment would leave.
