@@ -123,8 +123,8 @@ func (e Entry) update(ctx context.Context, env *drain.Env, sets []types.Resource
 				return err
 			}
 			// Hosts that leave are all in the record. How many are joining, it does not say.
-			if values := countValues(sets); values > 1 && len(e.holders(sets)) > 0 {
-				pace.hosts = values
+			if len(e.holders(sets)) > 0 {
+				pace.hosts = countValues(sets)
 			}
 		}
 		var changes []types.Change
