@@ -29,7 +29,7 @@ func (s *Step) Restore(ctx context.Context, env *drain.Env) error {
 			return err
 		}
 		entry.Value = today.Value
-		if strings.Contains(strings.ToLower(string(s.Record+s.SetIdentifier)), "public_ip") { // or the next drain would not find it
+		if usesPublicIP(s.Record + s.SetIdentifier) { // or the next drain would not find it
 			entry = today
 			for i := range r.Sets {
 				r.Sets[i].Name = aws.String(today.Name + ".")

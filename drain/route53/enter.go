@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"go.uber.org/zap"
@@ -18,6 +19,8 @@ type registration struct {
 	// PublicIP is the address that the instance had. It is kept without register too, since a
 	// value that a restore or a boot script added must not outlive the address either.
 	PublicIP string `json:"public_ip,omitempty"`
+	// Since is when the address or the entry was new, which is when a handover begins.
+	Since time.Time `json:"since,omitzero"`
 	// OwnSet is the entry's set, if that is named after the instance. A drain can delete it
 	// without reading it first.
 	OwnSet *types.ResourceRecordSet `json:"own_set,omitempty"`
@@ -49,33 +52,42 @@ func (s *Step) Enter(ctx context.Context, env *drain.Env) error {
 		return err
 	}
 	today, noValue := s.Entry(env)
-	now := registration{PublicIP: env.Instance.PublicIP}
+	now := registration{PublicIP: env.Instance.PublicIP, Since: saved.Since}
 	if s.Register && noValue == nil {
 		now.Entries = []Entry{today}
 	}
-	outdated := s.outdated(env, saved, today)
-	if err := drain.Save(env, registration{Entries: slices.Concat(outdated, now.Entries), PublicIP: now.PublicIP}); err != nil {
+	if now.PublicIP != saved.PublicIP || len(now.Entries) > 0 && !slices.Contains(saved.Entries, today) {
+		now.Since = time.Now()
+	}
+	outdated, arrival := s.outdated(env, saved, today), &handover{Entry: today}
+	meanwhile := now
+	meanwhile.Entries = slices.Concat(outdated, now.Entries)
+	if err := drain.Save(env, meanwhile); err != nil {
 		return err
 	}
 	for _, old := range outdated {
-		if err := old.replace(ctx, env, today); err != nil {
+		if err := old.replace(ctx, env, arrival); err != nil {
 			return err
 		}
 	}
 	if len(now.Entries) > 0 {
-		if now.OwnSet, err = s.register(ctx, env, today); err != nil {
+		if now.OwnSet, err = s.register(ctx, env, arrival); err != nil {
 			return err
 		}
 	}
-	if err := drain.Save(env, now); err != nil || !s.Register {
+	if err := drain.Save(env, now); err != nil {
 		return err
 	}
-	return noValue
+	if s.Register && noValue != nil {
+		return noValue
+	}
+	return s.guard(ctx, env, arrival, now.Since)
 }
 
 // register adds the entry, and returns its set if that is the instance's own.
-func (s *Step) register(ctx context.Context, env *drain.Env, entry Entry) (*types.ResourceRecordSet, error) {
+func (s *Step) register(ctx context.Context, env *drain.Env, entry *handover) (*types.ResourceRecordSet, error) {
 	holders, err := entry.add(ctx, env, func(sets []types.ResourceRecordSet) ([]types.ResourceRecordSet, error) {
+		entry.see(sets)
 		if holders := entry.holders(sets); len(holders) > 0 {
 			return holders, nil
 		}
@@ -90,13 +102,16 @@ func (s *Step) register(ctx context.Context, env *drain.Env, entry Entry) (*type
 
 // replace takes the value out of its sets. If the successor is for the same sets, it goes
 // in with the same change, so that the name never stops resolving.
-func (e Entry) replace(ctx context.Context, env *drain.Env, successor Entry) error {
-	sameSets := successor == Entry{e.Zone, e.Name, e.Type, e.SetID, successor.Value}
+func (e Entry) replace(ctx context.Context, env *drain.Env, successor *handover) error {
+	sameSets := successor.Entry == Entry{e.Zone, e.Name, e.Type, e.SetID, successor.Value}
 	done, err := e.update(ctx, env, nil, func(sets []types.ResourceRecordSet) (changes []types.Change, err error) {
 		for _, set := range e.holders(sets) {
 			values := e.without(set)
-			if sameSets && !slices.ContainsFunc(values, successor.is) {
-				values = append(values, types.ResourceRecord{Value: &successor.Value})
+			if sameSets {
+				successor.see(sets)
+				if !slices.ContainsFunc(values, successor.is) {
+					values = append(values, types.ResourceRecord{Value: &successor.Value})
+				}
 			}
 			changes = append(changes, swap(set, values)...)
 		}

@@ -1,17 +1,20 @@
 package route53
 
 import (
+	"context"
 	"testing"
 
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/fake"
 )
 
-// enter calls Enter as the daemon does, with the entry record in place of the drain's.
-func (s *scene) enter() error {
+func (s *scene) enter() error { return s.enterWith(s.t.Context()) }
+
+// enterWith calls Enter as the daemon does, with the entry record in place of the drain's.
+func (s *scene) enterWith(ctx context.Context) error {
 	env := *s.env
 	env.Saved = env.Entry
-	err := s.step.Enter(s.t.Context(), &env)
+	err := s.step.Enter(ctx, &env)
 	s.env.Entry = env.Saved
 	return err
 }

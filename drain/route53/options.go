@@ -57,6 +57,10 @@ func (s *Step) recordType() types.RRType {
 	return types.RRType(strings.ToUpper(strings.TrimSpace(s.RecordType)))
 }
 
+func usesPublicIP(option drain.Template) bool {
+	return strings.Contains(strings.ToLower(string(option)), "public_ip")
+}
+
 // Validate implements drain.Validator.
 func (s *Step) Validate() error {
 	var errs []error

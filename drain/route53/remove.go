@@ -61,7 +61,7 @@ func (s *Step) Run(ctx context.Context, env *drain.Env) error {
 			r.Entry = entry
 			err = r.remove(ctx, env, registered.setsOf(entry))
 		} else {
-			err = entry.replace(ctx, env, Entry{})
+			err = entry.replace(ctx, env, new(handover))
 		}
 		if err != nil && (entry == today || !zoneGone(err)) {
 			return err
