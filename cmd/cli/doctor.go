@@ -28,7 +28,7 @@ func newDoctor() *cobra.Command {
 	}
 	file := configFlag(cmd)
 	var opts doctor.Options
-	cmd.Flags().BoolVar(&opts.Write, "write", false, "also store one small test object for each s3 step, as a drain would")
+	cmd.Flags().BoolVar(&opts.Write, "write", false, "also test writes: store one small object for each s3 step, and try a change that has no effect for each route53 step")
 	asJSON := cmd.Flags().Bool("json", false, "print the findings as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// What is tested has to be what the daemon uses: its proxy, its endpoints.

@@ -39,9 +39,12 @@ func Fail(format string, args ...any) Finding {
 	return Finding{Level: Failure, Message: fmt.Sprintf(format, args...)}
 }
 
-// Unreadable makes the failure of a check whose call to AWS failed.
-func Unreadable(what string, err error) Finding {
-	failure := Fail("cannot read %s: %v", what, err)
+// Unreadable makes the failure of a check that could not read from AWS.
+func Unreadable(what string, err error) Finding { return Unable("read "+what, err) }
+
+// Unable makes the failure of a check whose call to AWS failed.
+func Unable(to string, err error) Finding {
+	failure := Fail("cannot %s: %v", to, err)
 	if cloud.LacksPermission(err) {
 		return failure.FixWith("lastcall iam-policy")
 	}

@@ -2,6 +2,7 @@ package route53
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"time"
@@ -56,6 +57,26 @@ func (s *Step) Check(ctx context.Context, env *drain.Env) []finding.Finding {
 		findings = append(findings, checkSOA(ctx, client, entry)...)
 	}
 	return findings
+}
+
+// CheckWrite implements drain.WriteChecker. It asks to delete a set that does not exist, which
+// Route 53 refuses as invalid only if no policy has refused it first.
+func (s *Step) CheckWrite(ctx context.Context, env *drain.Env) []finding.Finding {
+	entry, err := s.Entry(env)
+	if err != nil {
+		return []finding.Finding{finding.Fail("%v", err)}
+	}
+	absent := types.ResourceRecordSet{
+		Name: aws.String(entry.Name + "."), Type: entry.Type, SetIdentifier: aws.String("lastcall-doctor-" + rand.Text()),
+		Weight: aws.Int64(0), TTL: aws.Int64(0), ResourceRecords: []types.ResourceRecord{{Value: &entry.Value}},
+	}
+	_, err = cloud.Retry(ctx, route53.NewFromConfig(env.AWS).ChangeResourceRecordSets, &route53.ChangeResourceRecordSetsInput{
+		HostedZoneId: &entry.Zone, ChangeBatch: &types.ChangeBatch{Changes: swap(absent, nil)},
+	})
+	if err != nil && cloud.Code(err) != "InvalidChangeBatch" {
+		return []finding.Finding{finding.Unable("change "+entry.String(), err)}
+	}
+	return []finding.Finding{finding.Pass("the role may remove values from %s; the test changed nothing", entry)}
 }
 
 func (e Entry) read(ctx context.Context, client *route53.Client) ([]types.ResourceRecordSet, error) {

@@ -56,6 +56,23 @@ func TestCheckReadsOnlyAndSaysWhatADrainWouldMeet(t *testing.T) {
 	}
 }
 
+func TestAWriteCheckFindsARoleThatMayOnlyReadAndChangesNothing(t *testing.T) {
+	play(t, fake.ZoneOptions{}, func(s *scene) {
+		s.shared(60, s.ip)
+		s.env.Host = nil
+		for actions, want := range map[string]string{
+			"route53:*":     "ok the role may remove values from " + name,
+			"route53:List*": "failure cannot change " + name + ": ChangeResourceRecordSets: access denied; allow route53:ChangeResourceRecordSets",
+		} {
+			s.must(s.Cloud.SetPolicy([]byte(`{"Statement":[{"Effect":"Allow","Action":"` + actions + `","Resource":"*"}]}`)))
+			if got := fmt.Sprint(s.step.CheckWrite(s.t.Context(), s.env)); !strings.Contains(got, want) {
+				s.t.Errorf("with %s: found %s", actions, got)
+			}
+			s.wantValues(s.ip)
+		}
+	})
+}
+
 func TestBadOptionsNameTheirKey(t *testing.T) {
 	for want, spoil := range map[string]func(*Step){
 		`zone_id: "example.com"`:                     func(s *Step) { s.ZoneID = "example.com" },
