@@ -54,8 +54,13 @@ func LoadForDaemon(ctx context.Context) (*Session, error) {
 	})
 }
 
+// RegionInEnvironment returns the region that the SDK's variables name, if any.
+func RegionInEnvironment() string {
+	return cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
+}
+
 func load(ctx context.Context, options ...func(*config.LoadOptions) error) (*Session, error) {
-	s := &Session{region: cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")), imdsHTTP: directClient}
+	s := &Session{region: RegionInEnvironment(), imdsHTTP: directClient}
 	var err error
 	s.config, err = config.LoadDefaultConfig(ctx, append(options,
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections })),

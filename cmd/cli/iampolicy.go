@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/cmd/cli/iam"
 	"github.com/lastcalld/lastcall/drain"
 )
@@ -32,7 +34,7 @@ func newIAMPolicy() *cobra.Command {
 	cmd.Flags().StringArrayVar(&opts.Checkpoints, "checkpoint", nil, "add what run and consume need for the checkpoints at this `URL`; may be repeated")
 	encryptionFlag(cmd, &opts.CheckpointSSE)
 	cmd.Flags().BoolVar(&opts.Terminate, "terminate", false, "add what lastcall drain --terminate needs")
-	cmd.Flags().StringVar(&opts.Partition, "partition", "", "the AWS partition's `name`, such as aws-us-gov (default that of the queues and ARNs, or aws)")
+	cmd.Flags().StringVar(&opts.Partition, "partition", "", "the AWS partition's `name`, such as aws-us-gov (default that of the queues and ARNs, or of AWS_REGION, or aws)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := notTogether(cmd, "group", "fleet"); err != nil {
 			return err
@@ -48,8 +50,9 @@ func newIAMPolicy() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		opts.Region = cloud.RegionInEnvironment()
 		policy, err := iam.For(cfg, opts)
-		if err != nil {
+		if err = cmp.Or(err, policy.CheckBuckets()); err != nil {
 			return usageErrorf("%w", err)
 		}
 		warnOfWideSteps(cmd.ErrOrStderr(), cfg.Steps)

@@ -61,7 +61,7 @@ steps:
 
 	r.StartDaemon()
 	r.Eventually("the record and the metric", func() bool { return inService() && len(sky.Metrics()) > 0 })
-	r.MustRun("doctor", "--config", r.ConfigFile)
+	r.MustRun("doctor", "--config", r.ConfigFile, "--write")
 
 	queue.Send("work")
 	consumer := r.Start("consume", "--queue", queue.URL(), "--poll", "1s", "--", "true")
@@ -117,5 +117,32 @@ func TestAStepThatWidensThePolicyIsNamed(t *testing.T) {
 	got := r.Run("iam-policy", "--config", r.ConfigFile)
 	if got.Code != 0 || !strings.Contains(got.Stderr, "wide-elb") || !strings.Contains(got.Stderr, "wide-ecs") || strings.Contains(got.Stderr, "step narrow") {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestNoPolicyIsPrintedForWhatOnlyPassesForABucket(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	if got := r.Run("iam-policy", "--config", r.ConfigFile, "--checkpoint", "s3://work--use1-az4--x-s3/jobs"); got.Stdout != "" || !strings.Contains(got.Stderr, "names a directory bucket") {
+		t.Errorf("for a directory bucket: %+v", got)
+	}
+	r.Configure("steps: [{type: s3, bucket: logs-hrzrlukc5m36ft7okagglf3gmwluquse1b-s3alias}]")
+	if got := r.Run("iam-policy", "--config", r.ConfigFile); got.Stdout != "" || !strings.Contains(got.Stderr, "names an access point") {
+		t.Errorf("for an access point: %+v", got)
+	}
+}
+
+func TestThePolicyIsForTheRegionInTheEnvironmentUnlessMoreIsKnown(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Env = append(r.Env, "AWS_REGION=us-gov-west-1")
+	for partition, flags := range map[string][]string{
+		"aws-us-gov": nil,
+		"aws":        {"--partition", "aws"},
+		"aws-cn":     {"--queue", "https://sqs.cn-north-1.amazonaws.com.cn/123456789012/jobs"},
+	} {
+		if got := r.MustRun(append([]string{"iam-policy", "--config", r.ConfigFile}, flags...)...); !strings.Contains(got, "arn:"+partition+":autoscaling") {
+			t.Errorf("with %q, want a policy for %s:\n%s", flags, partition, got)
+		}
 	}
 }

@@ -27,7 +27,8 @@ type Options struct {
 	Checkpoints   []string // URLs of checkpoint stores
 	CheckpointSSE checkpoint.Encryption
 	Terminate     bool   // lastcall drain --terminate is used
-	Partition     string // empty is that of the queues, keys and target groups, or else "aws"
+	Partition     string // empty is that of the queues, keys and target groups, or else of Region
+	Region        string // the one in the environment, if any
 }
 
 // A Policy marshals to an IAM policy document.
@@ -89,11 +90,11 @@ func For(cfg config.Config, opts Options) (Policy, error) {
 	if err != nil {
 		return Policy{}, err
 	}
-	return Policy{Version: "2012-10-17", Statement: merge(needed, partition)}, nil
+	return Policy{Version: "2012-10-17", Statement: merge(needed, cmp.Or(partition, cloud.PartitionOf(opts.Region)))}, nil
 }
 
 // findPartition returns the partition of the resources that name a region, which has to be
-// the given one, if any. No role can reach into another partition.
+// the given one, if any. No role can reach into another partition. It is empty if nothing shows it.
 func findPartition(permissions []cloud.Permission, given string) (string, error) {
 	partition, witness := given, "the role"
 	for _, permission := range permissions {
@@ -111,7 +112,7 @@ func findPartition(permissions []cloud.Permission, given string) (string, error)
 			}
 		}
 	}
-	return cmp.Or(partition, "aws"), nil
+	return partition, nil
 }
 
 func inPartition(resource, partition string) string {
@@ -165,6 +166,27 @@ func conditionOf(permission cloud.Permission) Condition {
 		condition[each.Operator][each.Key] = each.Values
 	}
 	return condition
+}
+
+// CheckBuckets returns an error if the policy takes something else for a general purpose
+// bucket. S3 accepts such a name in its calls, but IAM knows it by an ARN of another form.
+func (p Policy) CheckBuckets() error {
+	kinds := map[string]string{
+		"--x-s3": "a directory bucket", "--xa-s3": "a directory bucket's access point", "--table-s3": "a table's storage",
+		"-s3alias": "an access point", "--ol-s3": "an Object Lambda access point", ".mrap": "a Multi-Region Access Point",
+	}
+	for _, statement := range p.Statement {
+		for _, resource := range statement.Resource {
+			parsed, _ := arn.Parse(resource)
+			name, _, _ := strings.Cut(parsed.Resource, "/")
+			for suffix, kind := range kinds {
+				if parsed.Service == "s3" && strings.HasSuffix(name, suffix) {
+					return fmt.Errorf("%q names %s, whose ARN cannot be told from that; name a general purpose bucket, or write this policy yourself", name, kind)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // Writes lists the policy's actions that change something.
