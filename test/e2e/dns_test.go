@@ -48,3 +48,21 @@ func TestDNSDropsAnAddressThatIsLostButNotOneThatCannotBeRead(t *testing.T) {
 	r.Override("public-ipv4", http.StatusNotFound, "")
 	r.Eventually("the address to go", func() bool { return len(zone.Values("web.example.com")) == 0 })
 }
+
+func TestDNSFollowsTheConfigAtARestart(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	zone := r.Cloud.AddZone(fake.ZoneOptions{})
+	configure := func(record string) {
+		r.Configure(`steps: [{type: route53, zone_id: ` + zone.ID() + `, record: ` + record + `, register: true}]`)
+	}
+	configure("old.example.com")
+	r.StartDaemon()
+	r.Eventually("the first record", func() bool { return len(zone.Values("old.example.com")) == 1 })
+	r.WaitCalls("spot/instance-action", 3) // for the daemon to save that the step has entered
+	configure("new.example.com")
+	r.RestartDaemon()
+	r.Eventually("the second record alone", func() bool {
+		return len(zone.Values("old.example.com")) == 0 && len(zone.Values("new.example.com")) == 1
+	})
+}
