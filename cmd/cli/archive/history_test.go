@@ -52,6 +52,7 @@ func TestHistorySumsUpByReason(t *testing.T) {
 	r.plant("drains/web/i-03/20270102T100000.000Z-spot/app.log/0000000000000000001-00000000-000000000000000.gz", "")
 	r.bucket.Put("drains/web/i-04/20270102T110000.000Z-lifecycle/report.json", []byte(`{"id": "cut sh`))
 	r.bucket.Put("drains/web/i-05/doctor.txt", nil)
+	r.plantReport("drains/web/i-07", s3.Report{Report: api.Report{Reason: "manual", Started: day.Add(4 * time.Hour)}})
 	r.plantReport("drains-other/i-06", good)
 
 	history := r.history("drains", day.AddDate(0, 0, -7))
@@ -63,10 +64,11 @@ func TestHistorySumsUpByReason(t *testing.T) {
 2027-01-02 09:00:00  i-02      spot       2m3s  3s late   1 finished, 2 failed, 1 cut off                failed: dns [2J, logs; not shipped: 2.0 KiB of 1 log
 2027-01-02 10:00:00  i-03      spot       -     -         -                                              report.json: it is not in the bucket
 2027-01-02 11:00:00  i-04      lifecycle  -     -         -                                              report.json: it is not a drain's report: unexpected end of JSON input
+2027-01-02 12:00:00  i-07      manual     0s    -         -                                              report has no end
 
 REASON     DRAINS  NO REPORT  FAILED STEPS  NOT SHIPPED       LEAST TO SPARE  MEDIAN   JOBS
 lifecycle  1       1          0             -                 -               -        -
-manual     1       0          0             -                 -               -        -
+manual     2       0          0             -                 -               -        -
 spot       3       1          2             2.0 KiB of 1 log  3s late         3s late  4 finished, 2 failed, 1 handed back, 1 cut off, 1 message returned
 `
 	if out.String() != want || len(history.Damaged()) != 1 {

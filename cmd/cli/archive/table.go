@@ -35,6 +35,8 @@ func (h History) Print(out io.Writer) error {
 			took, trouble = "", append(trouble, d.Error)
 		case d.CalledOff:
 			trouble = append(trouble, "called off")
+		case d.Ended.IsZero():
+			trouble = append(trouble, "report has no end")
 		}
 		if len(d.FailedSteps) > 0 {
 			trouble = append(trouble, "failed: "+strings.Join(d.FailedSteps, ", "))
