@@ -42,6 +42,9 @@ steps:
 
 func newReader(t *testing.T) reader {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("other tests run the same commands under the race detector")
+	}
 	r := reader{rig.New(t), t}
 	r.Cloud.AddBucket(fake.BucketOptions{})
 	r.Cloud.AddBucket(fake.BucketOptions{Name: "bucket"})
@@ -115,9 +118,6 @@ func TestEveryShellBlockRuns(t *testing.T) {
 		}
 		for _, script := range scripts {
 			t.Run(fmt.Sprint(filepath.Base(block.Page), ":", block.Line), func(t *testing.T) {
-				if testing.Short() && strings.Contains(script, "lastcall ") {
-					t.Skip("other tests run the same commands under the race detector")
-				}
 				t.Parallel()
 				r := newReader(t)
 				r.WriteFile("config.yaml", strings.ReplaceAll(configOf(t, block.Page), "/var/log/", r.Path("log")+"/"))

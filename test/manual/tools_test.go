@@ -80,3 +80,17 @@ func TestTheExampleFleetsCommandsSetTheVariablesThatItsTemplatesNeed(t *testing.
 		}
 	}
 }
+
+// Copied into a group that exists, that block makes Terraform replace the group.
+func TestNoTerraformExampleHasAnInitialLifecycleHook(t *testing.T) {
+	t.Parallel()
+	examples := sources(t, "packaging/**/*.tf")
+	for _, block := range Blocks(t, "**") {
+		examples[fmt.Sprint(block.Page, ":", block.Line)] = block.Text
+	}
+	for name, text := range examples {
+		if strings.Contains(text, "initial_lifecycle_hook") {
+			t.Errorf("%s has one", name)
+		}
+	}
+}
