@@ -101,6 +101,29 @@ func TestABucketThatIsSlowToAnswerStillGetsManyPiecesAtOnce(t *testing.T) {
 	})
 }
 
+func TestOnAFastLinkSmallLogsGoBesideALargeOne(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compresses 96 MiB")
+	}
+	story(t, func(r *rig) {
+		r.append("small.log", "old\n")
+		r.must(os.Chtimes(r.path("small.log"), time.Time{}, time.Unix(1e9, 0)))
+		r.append("large.log", strings.Repeat(noise(pieceSize), 24))
+		r.cloud.Inject(fake.Fault{On: "PutObject", Kind: fake.DelayAnswer, Delay: 100 * time.Millisecond})
+		stored := r.stored()
+		var ahead atomic.Int64
+		r.cloud.Observe(func(e fake.Event) {
+			if e.Kind == fake.ObjectChanged && strings.Contains(e.Text, "small.log") {
+				ahead.Store(stored())
+			}
+		})
+		r.must(r.flush())
+		if r.expect("small.log", "old\n"); ahead.Load() > stored()*3/4 {
+			r.Errorf("the small log waited for %d of %d bytes", ahead.Load(), stored())
+		}
+	})
+}
+
 func TestALogThatOutrunsTheLinkDoesNotKeepTheFlushFromEnding(t *testing.T) {
 	story(t, func(r *rig) {
 		r.instance.LimitUplink(100e3)
