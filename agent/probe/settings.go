@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/lastcalld/lastcall/agent/config"
+	"github.com/lastcalld/lastcall/internal/proc"
 	"github.com/lastcalld/lastcall/internal/words"
 	"github.com/lastcalld/lastcall/systemd"
 )
@@ -75,9 +76,7 @@ func (s Settings) validateKind() error {
 			return errors.New("is not a URL; write it like http://localhost:8080/health")
 		}
 	case "command":
-		if strings.TrimSpace(s.Command[0]) == "" {
-			return errors.New("must start with a program")
-		}
+		return proc.CheckProgram(s.Command[0])
 	default:
 		_, err := systemd.ParsePattern(cmp.Or(s.Unit, s.ChildrenOf))
 		return err

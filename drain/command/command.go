@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -55,15 +54,12 @@ func (s *Step) Validate() error {
 }
 
 func validateArgv(key string, argv []drain.Template) error {
-	if len(argv) == 0 || argv[0] == "" {
-		return fmt.Errorf("%s: give the program and its arguments as a list, such as [/usr/local/bin/checkpoint, --now]", key)
+	program := ""
+	if len(argv) > 0 {
+		program = string(argv[0])
 	}
-	program := string(argv[0])
-	switch {
-	case strings.Contains(program, " -") || !filepath.IsAbs(program) && strings.ContainsAny(program, " \t\n"):
-		return fmt.Errorf(`%s: no shell splits this line; make each argument an item of the list, or write [sh, -c, "the line"]`, key)
-	case !filepath.IsAbs(program) && strings.Contains(program, "/"):
-		return fmt.Errorf("%s: %s is neither an absolute path nor a name to look up in PATH", key, program)
+	if err := proc.CheckProgram(program); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
 	}
 	return nil
 }

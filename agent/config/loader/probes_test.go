@@ -47,7 +47,9 @@ func TestABadProbeIsOneErrorThatNamesIt(t *testing.T) {
 		"unit: two words":                  `busy[0].unit: probe "builds": `,
 		"http: 'localhost:80/?t=hunter2'":  `busy[0].http: probe "builds": is not a URL`,
 		"command: who | grep .":            `busy[0].command: probe "builds": must be a list, such as [sh, -c, "who | grep ."]`,
-		"command: ['']":                    `must start with a program`,
+		"command: ['']":                    `give the program and its arguments as a list`,
+		"command: [bin/busy]":              `neither an absolute path nor a name`,
+		"command: [pgrep -f worker]":       `no shell splits this line`,
 		"unit: a}, {name: Builds, unit: b": `busy[1].name: "Builds" is taken at c.yaml:1`,
 	} {
 		_, err := loader.Parse("c.yaml", []byte("busy: [{name: builds, "+options+"}]"))
