@@ -69,6 +69,30 @@ func TestFlushThatWasCutOffRunsAgainBeforeTheHookIsCompleted(t *testing.T) {
 	})
 }
 
+func TestUsersDeadlineDoesNotUseUpTheTryOfALaterNotice(t *testing.T) {
+	hurry := func(s *story) { s.drain(api.DrainRequest{Within: api.Duration(20 * time.Second)}) }
+	scaleIn, spot := (*story).ScaleIn, func(s *story) { s.spot(2 * time.Minute) }
+	down := func(s *story) { s.Stop(); s.pass(time.Minute); s.ScaleIn(); s.start() }
+	type order struct {
+		first, second func(*story)
+		want          api.StepStatus
+	}
+	tellEach(t, usual, map[string]order{
+		"a scale-in comes before it":         {hurry, scaleIn, api.StepDone},
+		"a Spot notice does":                 {hurry, spot, api.StepDone},
+		"it passes while the daemon is down": {hurry, down, api.StepDone},
+		"the user hurries a scale-in":        {func(s *story) { s.job(forever); s.ForceTerminate() }, hurry, api.StepCutOff},
+	}, func(s *story, c order) {
+		s.step("logs", drain.Flush, &sim.Step{Length: time.Minute})
+		s.start()
+		c.first(s)
+		s.pass(5 * time.Second)
+		c.second(s)
+		s.until(100*time.Second, "the drain to end", func() bool { return s.hookCompleted() || s.status().State == api.Drained })
+		s.expect(s.stepReport("logs").Status == c.want, "the flush to be "+string(c.want))
+	})
+}
+
 func TestFailedStepGetsOneMoreTryWithEachNewNotice(t *testing.T) {
 	tell(t, func(s *story) {
 		broken := s.step("broken", drain.Cordon, &sim.Step{Fails: errors.New("no")})

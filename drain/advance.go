@@ -92,6 +92,7 @@ func (d *Drain) advancePhase(clock *when.Clock, held bool) {
 	case phase == Flush:
 		d.closeSteps(clock.Now)
 		d.end(clock.Now)
+		d.makeUpForHurry(clock.Now)
 	default:
 		d.enter(Phases[len(d.Phases)], clock.Now)
 	}

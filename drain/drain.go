@@ -13,6 +13,8 @@ type Drain struct {
 	api.Report
 	// Planned is when the deadline last moved. What was left then scales the reserves.
 	Planned time.Time `json:"planned"`
+	// Hurried is when a user last gave the drain a deadline.
+	Hurried time.Time `json:"hurried,omitzero"`
 	// HadJobs keeps the stop phase's reserve once a job has needed it.
 	HadJobs bool `json:"had_jobs,omitempty"`
 	// JobsStopped is when the stop phase first began. No job starts after that, even if

@@ -26,6 +26,9 @@ func Workable(deadline, now time.Time) time.Time {
 // A new notice gives another try to each step that has not succeeded. A repeated one can
 // only bring its deadline forward.
 func (d *Drain) Notify(reason Reason, deadline, now time.Time) bool {
+	if reason == Manual && !deadline.IsZero() {
+		d.Hurried = now
+	}
 	if notice := d.Standing(reason); notice != nil {
 		sooner := !when.Earliest(notice.Deadline, deadline).Equal(notice.Deadline)
 		if sooner {
@@ -44,6 +47,18 @@ func (d *Drain) Notify(reason Reason, deadline, now time.Time) bool {
 		return s.Status != api.StepDone || (follows && reason == Shutdown)
 	})
 	return true
+}
+
+// makeUpForHurry follows the drain's end. What a user's deadline cut off is still owed to a
+// notice that came after it was given, as it is to one that comes after the end.
+func (d *Drain) makeUpForHurry(now time.Time) {
+	later := func(n api.Notice) bool {
+		return n.Lapsed.IsZero() && n.Reason != Manual && n.Reason != Hibernate && !n.Seen.Before(d.Hurried)
+	}
+	hurried := d.Reason == Manual && !d.Deadline.IsZero() && now.After(d.Planned)
+	if hurried && slices.ContainsFunc(d.Notices, later) {
+		d.oweAgain(now, func(s *step) bool { return s.Status == api.StepCutOff })
+	}
 }
 
 // Lapse withdraws a notice, if there is one, and its deadline with it.

@@ -30,24 +30,26 @@ func (w *world) served(s step, noticed time.Time, counts func(sim.Run) bool) boo
 	})
 }
 
-// pressed reports whether a deadline may have cut into the work for a notice.
-func (w *world) pressed(noticed time.Time) (pressed bool) {
+// pressed reports whether one of the deadlines that count may have cut into the work for a notice.
+func (w *world) pressed(noticed time.Time, counts func(deadline) bool) (pressed bool) {
 	queued := time.Duration(len(w.steps)) * 10 * time.Second // a step leaves that to each that waits for it
 	w.locked(func() {
 		pressed = slices.ContainsFunc(w.deadlines, func(d deadline) bool {
-			// A deadline that passes while the daemon is down or blind is made up for afterwards.
+			// A deadline that passes while the daemon is down or blind is made up for afterwards,
+			// and so is one whose drain it finds unfinished in a state that is out of date.
 			late, _ := within(w.disturbances(), d.at.Add(-reserves))
+			late = max(late, w.forgot.Sub(d.at))
 			if d.Reason == drain.Spot || d.Reason == drain.Shutdown {
 				late += 5 * time.Minute // the instance may still go at any moment
 			}
-			return time.Until(d.at) <= reserves+queued && d.at.Add(late+drain.Shortest+2*pollInterval).After(noticed)
+			return counts(d) && time.Until(d.at) <= reserves+queued && d.at.Add(late+drain.Shortest+2*pollInterval).After(noticed)
 		})
 	})
 	return pressed
 }
 
-func (w *world) requireNothingOwed(when string, reason drain.Reason, noticed time.Time) {
-	if w.pressed(noticed) {
+func (w *world) requireNothingOwed(when string, reason drain.Reason, noticed time.Time, counts func(deadline) bool) {
+	if w.pressed(noticed, counts) {
 		return
 	}
 	for _, s := range w.steps {
@@ -58,8 +60,18 @@ func (w *world) requireNothingOwed(when string, reason drain.Reason, noticed tim
 
 func (w *world) judgeCompletion() {
 	var departed time.Time
-	if w.locked(func() { departed = w.departed }); !w.lateCalls() {
-		w.requireNothingOwed("the hook was completed", drain.Lifecycle, departed)
+	w.locked(func() {
+		// A call for one departure can reach the hook of the next before IMDS has shown that.
+		for _, at := range w.departures {
+			if departed.IsZero() || time.Since(at) > 2*pollInterval {
+				departed = at
+			}
+		}
+	})
+	if !w.lateCalls() {
+		w.requireNothingOwed("the hook was completed", drain.Lifecycle, departed, func(d deadline) bool {
+			return d.Reason != drain.Manual || !d.given.Before(departed) // a user's binds no later notice
+		})
 	}
 }
 
@@ -127,7 +139,7 @@ func (w *world) judgeReport(report api.Report) {
 	w.require(2, report.Jobs.Finished <= finished, "the report counts %d finished jobs, and the events %d", report.Jobs.Finished, finished)
 	for _, notice := range report.Notices {
 		if notice.Lapsed.IsZero() && notice.Reason != drain.Hibernate {
-			w.requireNothingOwed("the drain ended", notice.Reason, notice.Seen)
+			w.requireNothingOwed("the drain ended", notice.Reason, notice.Seen, func(deadline) bool { return true })
 		}
 	}
 }

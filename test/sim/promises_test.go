@@ -181,7 +181,7 @@ func (w *world) departs(unheralded, again bool) {
 	w.locked(func() {
 		// A short retention can pass unseen, so its end need not count as a new notice.
 		if w.unheralded = unheralded; !again {
-			w.departed = time.Now()
+			w.departures = append(w.departures, time.Now())
 		}
 	})
 	w.raise(drain.Lifecycle, 0)

@@ -45,7 +45,7 @@ type world struct {
 	jobs       []*sim.Job
 	raised     map[drain.Reason]bool
 	deadlines  []deadline
-	departed   time.Time   // when Auto Scaling last chose the instance
+	departures []time.Time // when Auto Scaling chose the instance
 	unheralded bool        // and IMDS showed no change for it
 	spare      bool        // the group has had a replacement or a scale-in, so it could do without the instance
 	cleared    time.Time   // when somebody else last cleared the flag
@@ -62,7 +62,7 @@ type span struct{ from, to time.Time }
 
 type deadline struct {
 	drain.Reason
-	at time.Time
+	given, at time.Time
 }
 
 type step struct {
@@ -184,7 +184,7 @@ func (w *world) later(d time.Duration, do func()) {
 func (w *world) raise(reason drain.Reason, in time.Duration) {
 	w.locked(func() {
 		if w.raised[reason] = true; in > 0 {
-			w.deadlines = append(w.deadlines, deadline{reason, time.Now().Add(in)})
+			w.deadlines = append(w.deadlines, deadline{reason, time.Now(), time.Now().Add(in)})
 		}
 	})
 }
