@@ -85,7 +85,8 @@ func (d *Drain) begin(s *step, now time.Time) {
 func (d *Drain) advancePhase(clock *when.Clock, held bool) {
 	switch phase := d.Phase(); {
 	case phase == Cordon && d.cordonOnly():
-		if d.Settled() {
+		// A notice that has lapsed may have left a later phase's step running.
+		if d.Settled() && len(d.StepsWith(api.StepRunning)) == 0 {
 			d.end(clock.Now)
 		}
 	case (held || !d.Settled()) && !clock.Reached(d.Cutoff(phase)):

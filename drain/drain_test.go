@@ -260,6 +260,16 @@ func TestHibernationOnlyCordonsUntilAnotherNoticeComes(t *testing.T) {
 	o.expect("dns done 0s-1s", "web done 60s-61s")
 }
 
+func TestHibernationEndsNoDrainUnderAStepThatStillRuns(t *testing.T) {
+	o := own(t, in(drain.Cordon, "dns", second).only(drain.Hibernate), in(drain.Stop, "web", 20*second))
+	o.notify(drain.Manual, 0)
+	o.until(5 * second)
+	o.notify(drain.Hibernate, 0)
+	o.Lapse(drain.Manual, o.now)
+	o.until(60 * second)
+	o.expectAt("the end", o.Ended, 20*second)
+}
+
 func TestResumeRunsOnlyUnfinishedStepsAndKeepsTheDeadline(t *testing.T) {
 	o := own(t, in(drain.Cordon, "dns", second), in(drain.Cordon, "slow", 20*second), in(drain.Stop, "dropped", 0))
 	o.notify(drain.Spot, 120*second)
