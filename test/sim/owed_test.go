@@ -6,6 +6,7 @@ import (
 
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
+	"github.com/lastcalld/lastcall/internal/when"
 	"github.com/lastcalld/lastcall/test/sim"
 )
 
@@ -39,8 +40,15 @@ func (w *world) pressed(noticed time.Time, counts func(deadline) bool) (pressed 
 			// and so is one whose drain it finds unfinished in a state that is out of date.
 			late, _ := within(w.disturbances(), d.at.Add(-reserves))
 			late = max(late, w.forgot.Sub(d.at))
-			if d.Reason == drain.Spot || d.Reason == drain.Shutdown {
+			switch d.Reason {
+			case drain.Spot, drain.Shutdown:
 				late += 5 * time.Minute // the instance may still go at any moment
+			case drain.Lifecycle:
+				// This is the earliest that the daemon may assume. The latest is counted from the
+				// hook's opening, or from a start that knew nothing of it.
+				opened := when.Latest(d.given.Add(w.BalancerDrain+pollInterval), w.forgot)
+				late += opened.Add(w.Hook.Global).Sub(d.at)
+			default:
 			}
 			return counts(d) && time.Until(d.at) <= reserves+queued && d.at.Add(late+drain.Shortest+2*pollInterval).After(noticed)
 		})
