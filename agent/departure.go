@@ -31,9 +31,6 @@ func (m *Machine) depart(target hooks.Target) {
 	announced := w.shown.Like(target) && w.missingSince.IsZero() && !w.doubts(unwatched) && !target.Like(before)
 	m.state.Departure = &Departure{Target: target, Closed: m.now(), Late: !announced}
 	m.departure = departure{heartbeat: call{busy: m.departure.heartbeat.busy}, completion: call{busy: m.departure.completion.busy}}
-	if !w.shown.Like(target) || target.Like(before) { // the API has found it
-		m.awaitUnknownHolders()
-	}
 	// The hook's timeouts may have been changed. If they cannot be read now, those
 	// learned earlier hold.
 	m.group.hookAt, m.group.hookCall.misses, w.lookUp.misses = time.Time{}, 0, 0

@@ -16,11 +16,6 @@ func (m *Machine) notify(reason drain.Reason, deadline time.Time) {
 		m.probes.idleFrom = 0
 		m.leaveService()
 	}
-	// A notice may be older than this process if it comes with the first round of polls, or
-	// from a path that is polled only afterwards.
-	if m.whereabouts.polled.IsZero() || reason == drain.Maintenance || reason == drain.Rebalance {
-		m.awaitUnknownHolders()
-	}
 	d := m.state.Drain
 	first, before := d.Standing(reason) == nil, d.Deadline
 	if !d.Notify(reason, deadline, m.now()) {
@@ -75,7 +70,7 @@ func (m *Machine) drainInDoubt() bool { return m.whereabouts.polled.IsZero() && 
 func (m *Machine) holdsPhase(d *drain.Drain) bool {
 	switch d.Phase() {
 	case drain.Cordon:
-		working := len(m.jobs.byID)+m.waitingJobs.len() > 0 || m.ahead(m.jobs.unknownUntil)
+		working := len(m.jobs.byID)+m.waitingJobs.len() > 0 || m.holdersMayReturn()
 		balancing := m.awaitingBalancers()
 		working = m.awaitingIdleProbes(!working && !balancing && d.Settled()) || working
 		return balancing || (working && !m.jobsStopped())

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -37,19 +36,11 @@ func (m *Machine) noticeEvent(reason drain.Reason, deadline time.Time) api.Event
 	return api.Event{Type: api.EventNotice, Reason: reason, Deadline: deadline, Message: message}
 }
 
-// awaitUnknownHolders has a drain wait, until a moment after this process began, for the
-// holders of jobs that were not saved. A state file cannot prove that it has every job.
-func (m *Machine) awaitUnknownHolders() {
-	m.jobs.unknownUntil = cmp.Or(m.jobs.admittingSince, m.now()).Add(unknownHolderWindow)
-}
-
-// noteFirstPoll records when the first round of polls ended. Clients are let in from then on.
-func (m *Machine) noteFirstPoll() {
-	if m.jobs.admittingSince.IsZero() {
-		if m.jobs.admittingSince = m.now(); !m.jobs.unknownUntil.IsZero() {
-			m.awaitUnknownHolders()
-		}
-	}
+// holdersMayReturn reports whether the holder of a job that was not saved may yet reconnect.
+// A state file cannot prove that it has every job.
+func (m *Machine) holdersMayReturn() bool {
+	since := m.jobs.admittingSince
+	return m.jobs.inherits && (since.IsZero() || !m.reached(since.Add(unknownHolderWindow)))
 }
 
 // stopJobs tells each job to stop when its time has come, and gives up those that are past it.

@@ -68,9 +68,6 @@ func (m *Machine) adopt(instance cloud.Instance) {
 		m.protection.lostAt = m.now()
 		m.passingProblem(problemStateLost, fmt.Errorf("%w; jobs with a ttl, and changes to restore, may have been forgotten", found.Lost))
 	}
-	if found.Lost != nil || found.State != nil {
-		m.awaitUnknownHolders()
-	}
 
 	m.save, m.saved = Save{Reset: true}, nil
 	for _, job := range m.jobs.byID {
@@ -85,7 +82,7 @@ func (m *Machine) resume(found Found) {
 		}
 	}
 	if m.state.Boot != m.boot { // no job has survived, so there is no holder to wait for
-		m.state.Boot, m.jobs.admittingSince = m.boot, m.started.Add(-unknownHolderWindow)
+		m.state.Boot, m.jobs.inherits = m.boot, false
 		m.wake()
 		return
 	}

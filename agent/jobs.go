@@ -45,15 +45,15 @@ type jobTable struct {
 	nextSweep time.Time
 	// admittingSince is since when clients have been let in.
 	admittingSince time.Time
-	// unknownUntil is how long a drain waits for the holders of jobs that were not saved.
-	unknownUntil time.Time
+	// inherits is set if an earlier process may have granted jobs that still run.
+	inherits bool
 	// stopsPlanned is the time that jobs were last held to, and nextStop when the next is due.
 	stopsPlanned drain.Slot
 	nextStop     time.Time
 }
 
-func newJobTable() jobTable {
-	return jobTable{byID: map[string]*job{}, byHolder: map[Client]*job{}, consumers: map[string]*job{}}
+func newJobTable(inherits bool) jobTable {
+	return jobTable{inherits: inherits, byID: map[string]*job{}, byHolder: map[Client]*job{}, consumers: map[string]*job{}}
 }
 
 // working counts the jobs that are not consumers.

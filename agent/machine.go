@@ -57,7 +57,7 @@ type Machine struct {
 func NewMachine(cfg config.Config, boot string, found Found, chance *rand.Rand, now time.Time) *Machine {
 	return &Machine{
 		cfg: cfg, plan: cfg.Plan(), boot: boot, started: now, chance: chance, found: found,
-		jobs: newJobTable(), tasks: newSupervisor(), probes: newProbes(cfg),
+		jobs: newJobTable(found.Restarted), tasks: newSupervisor(), probes: newProbes(cfg),
 		protection: protection{idleSince: now}, clock: when.Clock{Now: now},
 	}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -96,7 +97,8 @@ func (m *Machine) launchSettles() time.Time {
 }
 
 func (e TargetRead) apply(m *Machine) {
-	if m.noteFirstPoll(); !m.identified() {
+	// This ends the first round of polls, and clients are let in from then on.
+	if m.jobs.admittingSince = cmp.Or(m.jobs.admittingSince, m.now()); !m.identified() {
 		return
 	}
 	w := &m.whereabouts

@@ -215,7 +215,7 @@ func (m *Machine) lingering() bool {
 	if serving {
 		hold = pastProblemTime
 	}
-	return m.jobs.admittingSince.IsZero() || !m.reached(m.jobs.admittingSince.Add(unknownHolderWindow)) || (!p.lostAt.IsZero() && !m.reached(p.lostAt.Add(hold))) ||
+	return m.holdersMayReturn() || (!p.lostAt.IsZero() && !m.reached(p.lostAt.Add(hold))) ||
 		(serving && !m.reached(p.idleSince.Add(m.cfg.Protection.Linger)))
 }
 

@@ -119,13 +119,16 @@ func TestCallThatOutlivesItsDaemonIsSetRightWithinAMinute(t *testing.T) {
 	})
 }
 
+// losses are the ways in which a job can go missing from the state.
+var losses = map[string]func(s *story, beforeTheJob sim.Image){
+	"the state is deleted":        func(s *story, _ sim.Image) { s.Disk.Erase() },
+	"it is cut short at a line":   func(s *story, beforeTheJob sim.Image) { s.Disk.Load(beforeTheJob) },
+	"the whole folder is deleted": func(s *story, _ sim.Image) { s.Disk.Replace() },
+	"it is damaged":               func(s *story, _ sim.Image) { s.Disk.Damage() },
+}
+
 func TestHoldersGetTheirTimeToReconnectAfterAnyStart(t *testing.T) {
-	tellEach(t, usual, map[string]func(s *story, beforeTheJob sim.Image){
-		"the state is deleted":        func(s *story, _ sim.Image) { s.Disk.Erase() },
-		"it is cut short at a line":   func(s *story, beforeTheJob sim.Image) { s.Disk.Load(beforeTheJob) },
-		"the whole folder is deleted": func(s *story, _ sim.Image) { s.Disk.Replace() },
-		"it is damaged":               func(s *story, _ sim.Image) { s.Disk.Damage() },
-	}, func(s *story, lose func(*story, sim.Image)) {
+	tellEach(t, usual, losses, func(s *story, lose func(*story, sim.Image)) {
 		s.slowPolls()
 		s.start()
 		beforeTheJob := s.Disk.Image()
@@ -142,14 +145,14 @@ func TestHoldersGetTheirTimeToReconnectAfterAnyStart(t *testing.T) {
 }
 
 func TestUnsavedHolderOutlivesANoticeJustAfterARestart(t *testing.T) {
-	tell(t, func(s *story) {
+	tellEach(t, usual, losses, func(s *story, lose func(*story, sim.Image)) {
 		s.start()
 		s.pass(5 * time.Second)
 		beforeTheJob := s.Disk.Image()
 		job := s.job(time.Minute)
 		s.Stop()
 		s.pass(time.Second + 100*time.Millisecond)
-		s.Disk.Load(beforeTheJob)
+		lose(s, beforeTheJob)
 		s.start()
 		s.drain(api.DrainRequest{})
 		s.pass(2 * time.Minute)

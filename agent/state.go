@@ -142,8 +142,11 @@ type Entry struct {
 	Record json.RawMessage `json:"record,omitempty"`
 }
 
-// Found is what a new process finds in the state folder.
+// Found is what a new process finds of earlier ones.
 type Found struct {
+	// Restarted says that there was one, so there may be jobs that it could not save.
+	Restarted bool
+
 	State *State // nil on a first start
 	Jobs  []Job
 	// Protecting names the instance whose flag the daemon has claimed. It is kept apart from the

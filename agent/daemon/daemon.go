@@ -47,6 +47,7 @@ type Options struct {
 func Run(ctx context.Context, opts Options) error {
 	defer func() { _ = opts.Log.Sync() }()
 	cfg, host := opts.Config, proc.Host{}
+	restarted := ranBefore(cfg)
 	unlock, err := lock(cfg)
 	if err != nil {
 		return err
@@ -60,6 +61,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer listener.Close()
 	saved, found := store.Open(cfg.StateDir)
 	defer saved.Close()
+	found.Restarted = restarted
 
 	var running *loop.Loop
 	summary := func() api.Summary { return running.Summary() }

@@ -12,11 +12,20 @@ import (
 	"github.com/lastcalld/lastcall/agent/config"
 )
 
+// ranBefore reports whether an earlier daemon has served the socket. Its lock file tells, and
+// outlasts even a state folder that was deleted.
+func ranBefore(cfg config.Config) bool {
+	_, err := os.Lstat(lockFile(cfg))
+	return err == nil
+}
+
+func lockFile(cfg config.Config) string { return cfg.Socket + ".lock" }
+
 // lock makes this the only daemon on its socket and its state folder. The kernel
 // lets go of both when the process ends, however it ends.
 func lock(cfg config.Config) (unlock func(), err error) {
 	folderErr := os.MkdirAll(filepath.Dir(cfg.Socket), 0o755)
-	socket, err := os.OpenFile(cfg.Socket+".lock", os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW, 0o600)
+	socket, err := os.OpenFile(lockFile(cfg), os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("%w; run as root, or set socket and state_dir to paths of your own", cmp.Or(folderErr, err))
 	}

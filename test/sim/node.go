@@ -36,6 +36,7 @@ type Node struct {
 	process *process
 	starts  uint64
 	boots   int
+	served  bool // a daemon has started in this boot
 	booted  time.Time
 	slept   time.Duration
 	jobs    map[*Job]struct{}
@@ -58,9 +59,11 @@ func NewNode(instance *fake.Instance) *Node {
 // Start starts the daemon, and returns once it is ready.
 func (n *Node) Start() {
 	n.mu.Lock()
+	found := n.Disk.Read()
+	found.Restarted, n.served = n.served, true
 	n.starts++
 	opts := loop.Options{
-		Config: n.Config, Session: n.Session(), Log: n.Log, Store: &n.Disk, Found: n.Disk.Read(),
+		Config: n.Config, Session: n.Session(), Log: n.Log, Store: &n.Disk, Found: found,
 		Host: n, Looks: n.Looks, Boot: fmt.Sprint("boot-", n.boots), NewReader: n.NewReader, Chance: rand.New(rand.NewPCG(n.Seed, n.starts)),
 	}
 	n.mu.Unlock()
@@ -106,7 +109,7 @@ func (n *Node) PowerOff() {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.boots, n.booted, n.slept = n.boots+1, time.Now(), 0
+	n.boots, n.booted, n.slept, n.served = n.boots+1, time.Now(), 0, false
 }
 
 // Wake tells the daemon, as the kernel's clocks would, that it has been hibernated for d.
