@@ -107,9 +107,16 @@ func unbegun(spec *Spec) api.StepReport {
 // InBoot says which boot this is. A new one has started services and logs anew, so
 // what the steps did before it no longer counts.
 func (d *Drain) InBoot(boot string, now time.Time) {
-	if d.Boot != boot {
-		d.Boot, d.JobsStopped = boot, time.Time{}
-		d.oweAgain(now, func(*step) bool { return true })
+	if d.Boot == boot {
+		return
+	}
+	d.Boot = boot
+	if d.oweAgain(now, func(*step) bool { return true }); d.Ended.IsZero() {
+		d.goBack(now)
+	}
+	// Only cordon can wait for this boot's jobs, so without it none may start.
+	if !d.Past(Cordon) {
+		d.JobsStopped = time.Time{}
 	}
 }
 

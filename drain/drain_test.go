@@ -239,6 +239,26 @@ func TestANewBootOwesEveryStepAgain(t *testing.T) {
 	o.expect("dns done 60s-61s", "logs done 61s-62s")
 }
 
+func TestJobsMayStartInANewBootOnlyIfTheDrainCanWaitForThem(t *testing.T) {
+	for name, c := range map[string]struct {
+		steps []step
+		left  time.Duration
+		want  drain.Phase
+	}{
+		"there is time":      {[]step{in(drain.Flush, "logs", second)}, 0, drain.Cordon},
+		"cordon has no time": {[]step{in(drain.Flush, "logs", never)}, 70 * second, drain.Flush},
+		"nothing is owed":    {nil, 0, drain.Flush},
+	} {
+		o := own(t, c.steps...)
+		o.notify(drain.Manual, c.left)
+		o.until(60 * second)
+		o.InBoot("second", o.now)
+		if o.Phase() != c.want || o.JobsStopped.IsZero() != (c.want == drain.Cordon) {
+			t.Errorf("%s: the drain is in %s, and stopped jobs at %v", name, o.Phase(), o.JobsStopped)
+		}
+	}
+}
+
 func TestTheResultOfAnEarlierTryDoesNotEndALaterOne(t *testing.T) {
 	o := own(t, in(drain.Stop, "hung", never).within(10*second))
 	o.notify(drain.Manual, 0)
