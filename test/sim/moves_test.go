@@ -128,10 +128,11 @@ func (w *world) startJob(m move) {
 // restart has the daemon down for a while. Unless it is nil, lose does away with its state.
 func (w *world) restart(downtime time.Duration, stop, lose func()) {
 	// Stopping and starting can each take a few seconds more.
-	w.locked(func() { w.downtime = append(w.downtime, span{time.Now(), time.Now().Add(time.Hour)}) })
+	began := time.Now()
+	w.locked(func() { w.downtime = append(w.downtime, span{began, began.Add(time.Hour)}) })
 	stop()
 	w.locked(func() {
-		if _, unsaved := within(w.faulty["disk"], time.Now().Add(-2*time.Second)); unsaved || lose != nil {
+		if _, unsaved := within(w.faulty["disk"], began.Add(-2*time.Second)); unsaved || lose != nil {
 			w.forgot, w.manual = time.Now(), false
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcalld/lastcall/agent"
 	"github.com/lastcalld/lastcall/agent/api"
 	"github.com/lastcalld/lastcall/drain"
 	"github.com/lastcalld/lastcall/internal/when"
@@ -42,7 +43,7 @@ func (w *world) pressed(noticed time.Time, counts func(deadline) bool) (pressed 
 			late = max(late, w.forgot.Sub(d.at))
 			switch d.Reason {
 			case drain.Spot, drain.Shutdown:
-				late += 5 * time.Minute // the instance may still go at any moment
+				late += 2 * agent.SpotReprieve // the instance may still go, and a notice that is seen late counts from then
 			case drain.Lifecycle:
 				// This is the earliest that the daemon may assume. The latest is counted from the
 				// hook's opening, or from a start that knew nothing of it.

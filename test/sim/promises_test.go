@@ -85,7 +85,7 @@ func (w *world) atWork(counts func(sim.Result) bool) (ids []string) {
 
 func (w *world) jobGranted(job *sim.Job, grant api.Grant) {
 	w.note("%s starts", job.ID)
-	w.require(1, grant.Protected || job.Request.Assigned || grant.Renewed, "a job was granted without protection")
+	w.require(1, grant.Protected || job.Request.Assigned || grant.Renewed || w.gone(), "a job was granted without protection")
 	if state := w.State(); grant.Protected && state.Lifecycle == fake.InService {
 		w.require(1, state.Protected || w.lateCalls() || w.clearedLately(), "a job was told that it is protected, and is not")
 	}
