@@ -198,7 +198,7 @@ func (w *world) departs(unheralded, again bool) {
 // spotDeadline is the moment at which EC2 would take the instance.
 func (w *world) spotDeadline(noticed time.Time) {
 	var down time.Duration
-	var blind, restarted bool
+	var blind, restarted, overtime bool
 	w.locked(func() {
 		down, _ = within(w.downtime, noticed.Add(-time.Second))
 		_, blind = within(w.faulty["imds"], noticed.Add(-2*pollInterval))
@@ -206,9 +206,11 @@ func (w *world) spotDeadline(noticed time.Time) {
 		blind = blind || slices.ContainsFunc(w.Moves, func(m move) bool { return m.What == "hibernate" }) ||
 			len(slices.DeleteFunc(slices.Clone(w.Moves), func(m move) bool { return m.What != "spot" })) > 1
 		restarted = len(w.downtime) > 0
+		// A drain that is resumed in its last second gets more time. IMDS cuts times to the second.
+		_, overtime = within(w.downtime, time.Now().Add(-2*time.Second))
 	})
 	daemon := w.Daemon()
-	if w.forgotSince(noticed) || blind || down > 5*time.Second || daemon == nil || time.Since(noticed) < time.Minute && down > 0 {
+	if w.forgotSince(noticed) || blind || overtime || down > 5*time.Second || daemon == nil || time.Since(noticed) < time.Minute && down > 0 {
 		return
 	}
 	report, err := daemon.Report()
