@@ -104,16 +104,26 @@ func (c *checkpointTrial) round(url string) {
 	}
 	c.endJob(job, "1") // a failure leaves the checkpoint as it is
 
+	// Each tool restores twice, and the second time counts. In a virtual machine the first use
+	// of memory can cost more than the restore, which would count against whichever went first.
+	job, _ = c.startJob(url)
+	c.endJob(job, "1")
 	unix.Sync()
 	c.restore.add(timed(func() { job, dir = c.startJob(url) }))
 	c.t.Logf("lastcall has used %s of CPU to restore", cpuTime(c.t, job))
 	c.check(dir)
 	c.endJob(job, "0")
 	if c.peer != nil {
-		c.peerRestore.add(c.timeCommand(append(c.peer, "cp", url+"-peer/*", c.Path("peer")+"/")...))
-		c.check(c.Path("peer"))
-		must(c.t, os.RemoveAll(c.Path("peer")))
+		c.restoreWithPeer(url)
+		c.peerRestore.add(c.restoreWithPeer(url))
 	}
+}
+
+func (c *checkpointTrial) restoreWithPeer(url string) time.Duration {
+	took := c.timeCommand(append(c.peer, "cp", url+"-peer/*", c.Path("peer")+"/")...)
+	c.check(c.Path("peer"))
+	must(c.t, os.RemoveAll(c.Path("peer")))
+	return took
 }
 
 func (c *checkpointTrial) timeCommand(argv ...string) time.Duration {
