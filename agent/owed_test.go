@@ -73,6 +73,11 @@ func TestUsersDeadlineDoesNotUseUpTheTryOfALaterNotice(t *testing.T) {
 	hurry := func(s *story) { s.drain(api.DrainRequest{Within: api.Duration(20 * time.Second)}) }
 	scaleIn, spot := (*story).ScaleIn, func(s *story) { s.spot(2 * time.Minute) }
 	down := func(s *story) { s.Stop(); s.pass(time.Minute); s.ScaleIn(); s.start() }
+	unhurried := func(s *story) {
+		s.ScaleIn()
+		s.pass(5 * time.Second)
+		s.drain(api.DrainRequest{Within: api.Duration(time.Hour)})
+	}
 	type order struct {
 		first, second func(*story)
 		want          api.StepStatus
@@ -81,6 +86,7 @@ func TestUsersDeadlineDoesNotUseUpTheTryOfALaterNotice(t *testing.T) {
 		"a scale-in comes before it":         {hurry, scaleIn, api.StepDone},
 		"a Spot notice does":                 {hurry, spot, api.StepDone},
 		"it passes while the daemon is down": {hurry, down, api.StepDone},
+		"the user repeats it with more time": {hurry, unhurried, api.StepDone},
 		"the user hurries a scale-in":        {func(s *story) { s.job(forever); s.ForceTerminate() }, hurry, api.StepCutOff},
 	}, func(s *story, c order) {
 		s.step("logs", drain.Flush, &sim.Step{Length: time.Minute})

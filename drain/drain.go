@@ -13,7 +13,7 @@ type Drain struct {
 	api.Report
 	// Planned is when the deadline last moved. What was left then scales the reserves.
 	Planned time.Time `json:"planned"`
-	// Hurried is when a user last gave the drain a deadline.
+	// Hurried is when a user last brought the drain's deadline forward.
 	Hurried time.Time `json:"hurried,omitzero"`
 	// HadJobs keeps the stop phase's reserve once a job has needed it.
 	HadJobs bool `json:"had_jobs,omitempty"`

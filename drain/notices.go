@@ -26,16 +26,17 @@ func Workable(deadline, now time.Time) time.Time {
 // A new notice gives another try to each step that has not succeeded. A repeated one can
 // only bring its deadline forward.
 func (d *Drain) Notify(reason Reason, deadline, now time.Time) bool {
+	notice := d.Standing(reason)
+	if notice != nil && when.Earliest(notice.Deadline, deadline).Equal(notice.Deadline) {
+		return false
+	}
 	if reason == Manual && !deadline.IsZero() {
 		d.Hurried = now
 	}
-	if notice := d.Standing(reason); notice != nil {
-		sooner := !when.Earliest(notice.Deadline, deadline).Equal(notice.Deadline)
-		if sooner {
-			notice.Deadline = deadline
-			d.replan(now)
-		}
-		return sooner
+	if notice != nil {
+		notice.Deadline = deadline
+		d.replan(now)
+		return true
 	}
 	if d.plan.MaxWait > 0 && reason != Hibernate {
 		deadline = when.Earliest(deadline, now.Add(d.plan.MaxWait))
