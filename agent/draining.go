@@ -51,7 +51,8 @@ func (m *Machine) advanceDrain() {
 	if m.drainInDoubt() && len(m.tasks.running) == 0 {
 		return
 	}
-	if m.place() != api.PlacePooled { // there, only a new notice makes anything owed
+	// An instance that was drained into the pool owes nothing for a boot, until a new notice comes.
+	if m.place() != api.PlacePooled || d.Ended.IsZero() {
 		d.InBoot(m.boot, m.now())
 	}
 	d.Group, d.Zone, d.InstanceType = m.state.Instance.Group, m.state.Instance.Zone, m.state.Instance.Type

@@ -200,6 +200,23 @@ func TestRebootedManualDrainStopsWhatTheBootStarted(t *testing.T) {
 	})
 }
 
+func TestUnfinishedDrainStartsOverAfterARebootInThePool(t *testing.T) {
+	tellIn(t, fake.GroupOptions{WarmPool: fake.WarmedRunning, Reuse: true}, func(s *story) {
+		worker := s.step("worker", drain.Stop, &sim.Step{})
+		logs := s.step("logs", drain.Flush, &sim.Step{Length: time.Minute})
+		s.start()
+		s.ScaleIn()
+		s.pass(30 * time.Second)
+		s.PowerOff()
+		s.start()
+		s.pass(2 * time.Minute)
+		s.expect(len(worker.Runs()) == 2 && len(logs.Runs()) == 2, "the worker that the boot started to be stopped")
+		s.drain(api.DrainRequest{})
+		s.pass(2 * time.Minute)
+		s.expect(len(worker.Runs()) == 2 && len(logs.Runs()) == 2, "no step to run twice in one boot")
+	})
+}
+
 func TestLostStateKeepsProtectionForAnHourAndNoLonger(t *testing.T) {
 	tell(t, func(s *story) {
 		s.slowPolls()
