@@ -32,6 +32,25 @@ func TestStepRunsHoweverLateItsNoticeComes(t *testing.T) {
 	})
 }
 
+func TestReserveThatIsNeededLateLeavesARunningStepTimeToWrapUp(t *testing.T) {
+	tellEach(t, usual, map[string]func(*story){
+		"for a second notice's step": func(s *story) { s.drain(api.DrainRequest{}) },
+		"for an assigned job":        func(s *story) { s.run(&sim.Job{Request: api.JobRequest{Assigned: true}, Length: forever}) },
+	}, func(s *story, late func(*story)) {
+		worker := s.step("worker", drain.Cordon, &sim.Step{Length: forever, Stubborn: true})
+		s.step("logs", drain.Flush, &sim.Step{})
+		s.lastSpec().Reasons = []drain.Reason{drain.Manual}
+		s.start()
+		deadline := s.spot(2 * time.Minute)
+		s.pass(105 * time.Second)
+		late(s)
+		s.pass(time.Until(deadline))
+		s.expectState(api.Drained)
+		run := worker.Runs()[0]
+		s.expect(!run.WrappedUp.IsZero() && run.Ended.Sub(run.WrappedUp) > time.Second, "the step to be told before it is killed")
+	})
+}
+
 func TestHookWaitsForAStepThatOnlyItsNoticeNeeds(t *testing.T) {
 	tell(t, func(s *story) {
 		goodbye := s.step("goodbye", drain.Cordon, &sim.Step{Length: time.Minute})

@@ -21,6 +21,7 @@ func (d *Drain) Advance(clock *when.Clock, held bool) (news []api.Event) {
 	case d.Phase() == "":
 		d.enter(Cordon, clock.Now)
 	default:
+		d.shareOutAgain(clock.Now)
 		if d.advanceSteps(clock); len(d.news) == 0 {
 			d.advancePhase(clock, held)
 		}

@@ -46,6 +46,16 @@ func (d *Drain) cutoffs() map[Phase]time.Time {
 	return map[Phase]time.Time{Cordon: keeping(margin + flush + stop), Stop: keeping(margin + flush), Flush: keeping(margin)}
 }
 
+// shareOutAgain notices a reserve that a late step or job has come to need. That comes out of
+// the phase under way, and could end it at once, with no time to wrap up. So what is left is
+// shared out as if the notice had come now.
+func (d *Drain) shareOutAgain(now time.Time) {
+	if d.Cutoff(d.Phase()).Before(d.lastCutoffs[d.Phase()]) {
+		d.Planned = now
+	}
+	d.lastCutoffs = d.cutoffs()
+}
+
 // hasSteps reports whether any step has work to do in the phase, or had when the time was shared out.
 func (d *Drain) hasSteps(phase Phase) bool {
 	return slices.ContainsFunc(d.steps, func(s *step) bool {

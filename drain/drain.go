@@ -11,7 +11,7 @@ import (
 // returns to service. Its JSON is all that a restart needs.
 type Drain struct {
 	api.Report
-	// Planned is when the deadline last moved. What was left then scales the reserves.
+	// Planned is when the time was last shared out. What was left then scales the reserves.
 	Planned time.Time `json:"planned"`
 	// Hurried is when a user last brought the drain's deadline forward.
 	Hurried time.Time `json:"hurried,omitzero"`
@@ -29,6 +29,8 @@ type Drain struct {
 	behind map[Phase]map[string]int
 	tries  int
 	news   []api.Event
+
+	lastCutoffs map[Phase]time.Time // as Advance last saw them
 }
 
 // A step joins a step's config with its line in the report.
