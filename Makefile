@@ -5,7 +5,7 @@ EXAMPLE := examples/custom-step
 # Tests of the real binary mostly wait, so more of them than there are cores can run at once.
 SIDE_BY_SIDE := -parallel 6
 
-.PHONY: build size demo test test-example race lint tidy soak bench bench-fleet clean help
+.PHONY: build build-race size demo test test-example race lint tidy soak bench bench-fleet clean help
 
 build: ## Build bin/lastcall
 	go build -ldflags '-s -w' -o bin/lastcall ./cmd/lastcall
@@ -23,8 +23,10 @@ test: build ## Run the tests; they need neither root nor AWS
 test-example: ## Build and test the module that adds a step of its own
 	cd $(EXAMPLE) && LASTCALL_TEST_BINARY= go test -count=1 $(TESTFLAGS) ./...
 
-race: ## Run the tests, and the binary that they drive, under the race detector (needs a C compiler)
+build-race:
 	CGO_ENABLED=1 go build -race -o bin/race/lastcall ./cmd/lastcall
+
+race: build-race ## Run the tests, and the binary that they drive, under the race detector (needs a C compiler)
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(SIDE_BY_SIDE) $(TESTFLAGS) ./...
 
 # The linter's cache holds whole paths, so one that is shared with another checkout reports that checkout's files.
