@@ -11,6 +11,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/lastcalld/lastcall/cloud"
 	"github.com/lastcalld/lastcall/fake"
@@ -84,5 +85,22 @@ func TestNonsenseIsNotTakenForAPublicAddress(t *testing.T) {
 	host.Override("public-ipv4", http.StatusOK, "<html>Sign in</html>")
 	if instance, err := host.Session.Metadata().Identify(t.Context()); err != nil || instance.PublicIP != "" {
 		t.Errorf("got %+v, %v", instance, err)
+	}
+}
+
+// On a busy host, net/http may look for more of a request's body after the answer has begun. An
+// error then closes the connection under that answer, and with it go the messages of a receive.
+func TestARequestsBodyEndsCleanlyAfterItsAnswer(t *testing.T) {
+	host := faketest.NewCloud(t, fake.Options{}).Standard()
+	var body io.Reader
+	session := cloud.Local(fake.MemoryEndpoint, smithyhttp.ClientDoFunc(func(req *http.Request) (*http.Response, error) {
+		body = req.Body
+		return host.Client().Do(req)
+	}))
+	if _, err := autoscaling.NewFromConfig(session.AWS("us-east-1")).DescribeAutoScalingInstances(t.Context(), nil); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := io.Copy(io.Discard, body); err != nil {
+		t.Errorf("reading on gave %v", err)
 	}
 }
