@@ -51,6 +51,8 @@ type lookNumber int
 type probe struct {
 	Probe
 	interval time.Duration
+	// asks is set if the program has a say in the answer, as it has not in a look at processes.
+	asks bool
 	call
 	begun, answered lookNumber // the last look that has begun, and the last that has answered
 	answer          bool
@@ -66,7 +68,8 @@ type probes struct {
 
 func newProbes(cfg config.Config) (p probes) {
 	for _, busy := range cfg.Busy {
-		p.all = append(p.all, &probe{Probe: Probe{BusyProbe, busy.Name}, interval: busy.Interval})
+		asks := cmp.Or(busy.Process, busy.ChildrenOf, busy.Unit) == ""
+		p.all = append(p.all, &probe{Probe: Probe{BusyProbe, busy.Name}, interval: busy.Interval, asks: asks})
 	}
 	for _, ready := range cfg.Ready {
 		p.all = append(p.all, &probe{Probe: Probe{ReadyProbe, ready.Name}, interval: ready.Interval})
@@ -103,6 +106,9 @@ func (p *probes) yetToAnswer(kind ProbeKind, answer bool, from lookNumber) (name
 func (m *Machine) advanceProbes() {
 	var failure error
 	for _, p := range m.probes.all {
+		if p.Kind == BusyProbe {
+			m.endProbedWork(p)
+		}
 		wanted, from := m.wantsAnswer(p)
 		if !wanted {
 			p.failingSince = time.Time{}
@@ -159,13 +165,26 @@ func (p *probe) jobID() string { return "probe:" + p.Name }
 // countAsJob has a busy probe be a job while it is true. The work has begun already, so it
 // waits for no protection.
 func (m *Machine) countAsJob(p *probe) {
-	switch j := m.jobs.byID[p.jobID()]; {
-	case j == nil && p.answer && !m.jobsStopped():
-		j = &job{Job: Job{ID: p.jobID(), Started: m.now(), Probe: p.Name}}
+	if m.jobs.byID[p.jobID()] == nil && p.answer && !m.jobsStopped() {
+		j := &job{Job: Job{ID: p.jobID(), Started: m.now(), Probe: p.Name}}
 		m.jobs.add(j)
 		m.saveJob(j)
 		m.announceJob(j)
-	case j != nil && j.Probe != "" && !p.answer:
+	}
+}
+
+// endProbedWork ends the job of a busy probe that is false. A worker that is winding down may
+// stop answering in mid-job, and then only its step can tell how the work ends.
+func (m *Machine) endProbedWork(p *probe) {
+	j, d := m.jobs.byID[p.jobID()], m.state.Drain
+	if j == nil || j.Probe == "" || p.answered == 0 || p.answer {
+		return
+	}
+	switch inDoubt := p.asks && d != nil; {
+	case inDoubt && d.Quieting():
+	case inDoubt && d.QuietRanOut():
+		m.endJob(j, api.JobCutOff)
+	default:
 		m.endJob(j, api.JobFinished)
 	}
 }

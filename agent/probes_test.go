@@ -123,6 +123,33 @@ func TestProbedWorkThatADeadlineEndsIsCutOff(t *testing.T) {
 	})
 }
 
+func TestWorkerThatStopsAnsweringAsItWindsDownIsJudgedByItsStep(t *testing.T) {
+	type windDown struct {
+		takes   time.Duration
+		process string // if the probe looks at processes, and does not ask
+		want    api.Outcome
+		after   time.Duration
+	}
+	tellEach(t, usual, map[string]windDown{
+		"it exits in time":             {takes: time.Minute, want: api.JobFinished, after: 55 * time.Second},
+		"it does not":                  {takes: forever, want: api.JobCutOff, after: 90 * time.Second},
+		"a process probe sees its end": {takes: forever, process: "job", want: api.JobFinished, after: 10 * time.Second},
+	}, func(s *story, c windDown) {
+		tasks := s.probe(agent.BusyProbe, "tasks", 0)
+		s.Config.Busy[0].Process = c.process
+		s.ownStep("worker", drain.Cordon, sim.Quieter{Step: &sim.Step{}, Winding: c.takes, Exits: true})
+		tasks.set(true, nil)
+		s.start()
+		s.spot(2 * time.Minute)
+		s.pass(10 * time.Second)
+		tasks.set(false, nil)
+		s.pass(c.after - 10*time.Second)
+		s.expect(s.Protected(), "protection while the work may go on")
+		s.until(10*time.Second, "the job to end", func() bool { return s.published(api.EventJobEnded) == 1 })
+		s.expect(s.eventsOf(api.EventJobEnded)[0].Outcome == c.want, "it to be "+string(c.want))
+	})
+}
+
 func TestProbeWithoutAnAnswerCountsAsBusyForTenMinutes(t *testing.T) {
 	tell(t, func(s *story) {
 		s.slowPolls()

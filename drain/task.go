@@ -2,6 +2,7 @@ package drain
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lastcalld/lastcall/agent/api"
@@ -44,6 +45,7 @@ type attempt struct {
 	timeout  time.Duration // zero is none
 	extended time.Time     // what the step has moved its timeout to
 	failure  error         // of the Quiet before this Run
+	overdue  bool          // that Quiet ran out of time
 }
 
 func (d *Drain) newAttempt(s *step, method Method) *attempt {
@@ -90,7 +92,7 @@ func (d *Drain) Finish(task Task, exited bool, err error, now time.Time) {
 	outOfTime := !wrapUp.IsZero() && !now.Before(wrapUp)
 	if task.Method == Quiet && !exited {
 		next := d.newAttempt(s, Run)
-		if s.Status = api.StepPending; !outOfTime {
+		if s.Status, next.overdue = api.StepPending, outOfTime; !outOfTime {
 			next.failure = err
 		} else if next.timeout > 0 {
 			next.timeout = min(next.timeout, d.plan.StopReserve) // the workload has had its time
@@ -104,6 +106,18 @@ func (d *Drain) Finish(task Task, exited bool, err error, now time.Time) {
 		}
 	}
 	d.dismiss(s, status, now)
+}
+
+// Quieting reports whether cordon waits for a workload to wind down.
+func (d *Drain) Quieting() bool {
+	return slices.ContainsFunc(d.steps, func(s *step) bool { return s.spec.Quiets() && d.due(s) == Cordon && d.awaited(s) })
+}
+
+// QuietRanOut reports whether a workload was still there when its time to wind down was up.
+func (d *Drain) QuietRanOut() bool {
+	return slices.ContainsFunc(d.steps, func(s *step) bool {
+		return s.spec.Quiets() && (s.Status == api.StepCutOff || (s.attempt != nil && s.attempt.overdue))
+	})
 }
 
 // Describe sets the line in the report of a task's step.

@@ -119,7 +119,7 @@ func TestARealWorkersJobThatASpotDeadlineKillsIsReportedAsCutOff(t *testing.T) {
 		m.begin(w, "long")
 		eventually(t, "the busy instance is protected", m.Protected)
 
-		m.Interrupt(fake.SpotTerminate, 12*time.Second)
+		m.Interrupt(fake.SpotTerminate, 18*time.Second) // long enough for Celery to stop answering its probe
 
 		report := m.drained()
 		stepCutOff := slices.ContainsFunc(report.Steps, func(step api.StepReport) bool {
