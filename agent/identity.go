@@ -61,7 +61,7 @@ func (m *Machine) adopt(instance cloud.Instance) {
 	if found.Protecting == instance.ID {
 		m.state.Claim = cmp.Or(m.state.Claim, ClaimSet)
 	}
-	if m.state.Claim == ClaimSet && (found.State == nil || found.State.Boot == m.boot) { // a call may have been in flight
+	if m.state.Claim == ClaimSet && found.Restarted { // a call may have been in flight
 		m.protection.lateOnUntil, m.protection.lateOffUntil = m.now().Add(lateArrival), m.now().Add(lateArrival)
 	}
 	if found.Lost != nil {
@@ -81,8 +81,8 @@ func (m *Machine) resume(found Found) {
 			m.callOffDrain()
 		}
 	}
-	if m.state.Boot != m.boot { // no job has survived, so there is no holder to wait for
-		m.state.Boot, m.jobs.inherits = m.boot, false
+	if m.state.Boot != m.boot { // none of the saved jobs has survived
+		m.state.Boot = m.boot
 		m.wake()
 		return
 	}

@@ -98,6 +98,23 @@ func TestLostStateDropsNoProtectionAndCutsOffNoHolder(t *testing.T) {
 	})
 }
 
+func TestHolderIsWaitedForThoughTheStateIsOfAnEarlierBoot(t *testing.T) {
+	tell(t, func(s *story) {
+		s.start()
+		s.PowerOff()
+		earlier := s.Disk.Image()
+		s.start()
+		job := s.job(5 * time.Minute)
+		s.ForceTerminate()
+		s.pass(time.Minute)
+		s.Stop()
+		s.Disk.Load(earlier) // as if the disk had been full since
+		s.start()
+		s.pass(5 * time.Minute)
+		s.expectFate(job, sim.Finished)
+	})
+}
+
 func TestRestoreRunsInReverseOrderUntilItWorks(t *testing.T) {
 	tell(t, func(s *story) {
 		dns := s.step("dns", drain.Cordon, &sim.Step{})

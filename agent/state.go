@@ -144,7 +144,8 @@ type Entry struct {
 
 // Found is what a new process finds of earlier ones.
 type Found struct {
-	// Restarted says that there was one, so there may be jobs that it could not save.
+	// Restarted says that there was one in this boot. It may have granted jobs and made calls that
+	// it could not save, and even the boot that the state names may be out of date.
 	Restarted bool
 
 	State *State // nil on a first start
