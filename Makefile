@@ -26,8 +26,9 @@ test-example: ## Build and test the module that adds a step of its own
 build-race:
 	CGO_ENABLED=1 go build -race -o bin/race/lastcall ./cmd/lastcall
 
+# test/e2e takes longest, so it is named first, and the other packages run beside it.
 race: build-race ## Run the tests, and the binary that they drive, under the race detector (needs a C compiler)
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(SIDE_BY_SIDE) $(TESTFLAGS) ./...
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 LASTCALL_TEST_BINARY=$(CURDIR)/bin/race/lastcall go test -race -count=1 -short -timeout 30m $(SIDE_BY_SIDE) $(TESTFLAGS) ./test/e2e ./...
 
 # The linter's cache holds whole paths, so one that is shared with another checkout reports that checkout's files.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
